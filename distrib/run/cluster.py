@@ -51,6 +51,8 @@ def _private_cluster() -> Iterator[None]:
     off. So that process is not started, which also saves two seconds. A test watches every connection.
     """
     variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    # Or the run would wait for an idle worker on every core, however few it needs.
+    variables |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
     if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
         variables["RAY_AUTH_TOKEN"] = _TOKEN  # or Ray would write one to the home folder
     with (
