@@ -104,7 +104,7 @@ def _knob(
 # fmt: off
 SLOTS: tuple[Slot, ...] = (
     Slot(548, "update_step", "state", 0, "Updates done: a float32 mirror of the exact counter"),
-    Slot(0, "band_step", "target", 1.002, "Factor by which a band law moves its knob in one step", _FACTOR),
+    Slot(0, "band_step", "target", 1.002, "Factor by which a band law moves its knob in one step, and the most that a proportional law does", _FACTOR),
     Slot(1, "band_width", "target", 1.5, "A band law rests while its signal is within this factor of its target", _FACTOR),
     Slot(2, "signal_rate", "target", 0.01, "Weight of the newest update in the moving averages of signals", _RATE),
     Slot(3, "lag_step_limit", "target", 1.2, "Most that a knob of the actors may move over all the chunks in flight, as a factor", _FACTOR),
@@ -113,6 +113,9 @@ SLOTS: tuple[Slot, ...] = (
     Slot(10, "learning_rate", "target", 1e-3, "Adam's step size; by default smaller for a network with a layer of over 128 inputs", _UNIT),
     Slot(16, "cooldown", "target", 0.7, "Share of the run, at its end, over which the step size falls to a fiftieth", _UNIT),
     Slot(17, "planned_updates", "state", 0, "Updates that the step budget pays for; 0 if unknown"),
+    Slot(18, "weight_decay", "target", 0.2, "Share of a weight matrix that an update takes away, over the step size", _UNIT),
+    Slot(19, "gap_widening", "target", 0.7, "Share of an action's gap to the best one that is taken off its target", Range(0, 1, open_high=True)),
+    Slot(9, "gap_limit", "target", 0.1, "Widest gap that gap_widening counts, as a share of the support", _UNIT),
     Slot(11, "gradient_clip", "target", 10, "Largest norm of the gradient", _POSITIVE),
     Slot(12, "value_loss", "signal", ABSENT, "Importance-weighted KL from the target distribution to the online one"),
     Slot(13, "ppo_loss", "signal", 0, "Clipped PPO objective on the latest fresh rows, negated"),
@@ -125,17 +128,17 @@ SLOTS: tuple[Slot, ...] = (
     Slot(25, "episode_length_rate", "target", 0.05, "Weight of the newest episode in episode_length and return_variety", _RATE),
 
     *_knob((30, 31, 32, 33), "tau", 0.05, (0.02, 0.08), _RATE, "Share of the way that the target network moves to the online one in an update"),
-    Slot(34, "tau_target", "target", 0.25, "Wanted target_lag", _POSITIVE),
+    Slot(34, "tau_target", "target", 0.25, "The target_lag that puts tau midway between its bounds, on a log scale", _POSITIVE),
     Slot(35, "target_lag", "signal", ABSENT, "target_gap over td_error"),
     Slot(36, "target_gap", "signal", ABSENT, "Mean absolute difference between the online and target values of the next state"),
     Slot(37, "td_error", "signal", ABSENT, "Mean absolute TD error of prioritized rows"),
 
-    *_knob((40, 41, 42, 43), "ppo_clip", 0.2, (0.05, 0.3), _RATE, "Half-width of PPO's clip on the probability ratio"),
-    Slot(44, "ppo_clip_target", "target", 0.02, "Wanted policy_kl", _POSITIVE),
+    *_knob((40, 41, 42, 43), "ppo_clip", 0.2, (0.1, 0.4), _RATE, "Half-width of PPO's clip on the probability ratio"),
+    Slot(44, "ppo_clip_target", "target", 0.05, "The policy_kl that puts ppo_clip midway between its bounds, on a log scale", _POSITIVE),
     Slot(45, "policy_kl", "signal", ABSENT, "KL from the behaviour policy to the policy head on fresh rows"),
 
     *_knob((50, 51, 52, 53), "entropy", 0.01, (1e-4, 0.3), _NOT_NEGATIVE, "Weight of the entropy bonus"),
-    Slot(54, "entropy_target", "target", 0.5, "Wanted policy_entropy", _RATE),
+    Slot(54, "entropy_target", "target", 0.5, "The policy_entropy that puts entropy midway between its bounds, on a log scale", _RATE),
     Slot(55, "policy_entropy", "signal", ABSENT, "Entropy of the policy head on fresh rows, over the log of the number of legal actions"),
 
     *_knob((60, 61, 62, 63), "rollout_steps", 16, (16, 128), Range(1, 65536), "Steps that each environment takes in one rollout; actors round it to whole pages"),
@@ -145,7 +148,7 @@ SLOTS: tuple[Slot, ...] = (
     *_knob((405, 647, 648, 70), "per_alpha", 0, (0.3, 1), _UNIT, "Exponent of prioritized replay; 0 until its law first runs"),
     Slot(422, "td_kurtosis", "signal", 0, "Kurtosis of the signed TD errors of prioritized rows"),
     Slot(471, "per_alpha_gaussian", "target", 3, "Kurtosis at which per_alpha starts to lift", _NOT_NEGATIVE),
-    Slot(459, "per_alpha_lift", "target", 7, "Kurtosis above per_alpha_gaussian that lifts per_alpha by 0.2", _POSITIVE),
+    Slot(459, "per_alpha_lift", "target", 20, "Kurtosis above per_alpha_gaussian that lifts per_alpha by 0.2", _POSITIVE),
     Slot(472, "per_alpha_noise_floor", "target", 1, "Kurtosis below which per_alpha always holds", _NOT_NEGATIVE),
     Slot(659, "per_alpha_blend_floor", "target", 0.4, "Least share of the way that per_alpha moves to its goal in an update", _UNIT),
     Slot(71, "per_alpha_step", "target", 0, "Share of the way that per_alpha moves to its goal, if above the floor", _UNIT),
@@ -161,7 +164,7 @@ SLOTS: tuple[Slot, ...] = (
     Slot(74, "new_row_error", "state", 1, "Error given to new rows: a moving average of each batch's largest"),
 
     *_knob((80, 81, 82, 83), "reward_scale", 1, (1e-9, 1e9), Range(1e-18, 1e18), "Factor from raw rewards to the units of the support"),
-    Slot(84, "reward_scale_headroom", "target", 1.25, "The scale aims to put return_peak at the inverse of this", _POSITIVE),
+    Slot(84, "reward_scale_headroom", "target", 3, "The scale aims to put return_peak at the inverse of this", _POSITIVE),
     Slot(85, "reward_scale_rate", "target", 0.02, "Most that reward_scale moves in one update, as a share of itself", _RATE),
     Slot(86, "reward_scale_goal", "state", 0, "Value that reward_scale is moving to; 0 until the first non-zero reward"),
     Slot(87, "return_peak", "signal", 0, "Largest absolute running discounted return, decayed"),
@@ -169,7 +172,7 @@ SLOTS: tuple[Slot, ...] = (
     Slot(89, "return_low", "signal", 0, "Lowest running discounted return, decayed"),
     Slot(90, "return_decay", "target", 0.9999, "Factor on return_high and return_low for every 16 steps", _RATE),
 
-    *_knob((100, 101, 102, 103), "ppo_ratio_clamp", 3, (2, 10), Range(1, 1000), "Cap on PPO's probability ratio"),
+    *_knob((100, 101, 102, 103), "ppo_ratio_clamp", 3, (1.4, 10), Range(1, 1000), "Cap on PPO's probability ratio"),
     Slot(104, "ppo_ratio_clamp_sigmas", "target", 3, "The cap aims at this many log_ratio_rms", _POSITIVE),
     Slot(105, "ppo_ratio_clamp_rate", "target", 0.02, "Most that ppo_ratio_clamp moves in one update, as a share of itself", _RATE),
     Slot(106, "log_ratio_rms", "signal", ABSENT, "Root mean square of the log probability ratio on fresh rows"),
@@ -187,16 +190,16 @@ SLOTS: tuple[Slot, ...] = (
     Slot(112, "forecast_weight", "target", 1, "Weight of the forward-return head's loss", _NOT_NEGATIVE),
     Slot(113, "forecast_loss", "signal", ABSENT, "Cross-entropy of the forward-return head"),
 
-    *_knob((120, 121, 122, 123), "q_distill_lambda", 1, (0.05, 3), _NOT_NEGATIVE, "Weight of the loss that distils Q into the policy head"),
-    Slot(124, "q_distill_lambda_target", "target", 0.2, "Wanted distill_kl", _POSITIVE),
+    *_knob((120, 121, 122, 123), "q_distill_lambda", 1, (0.1, 10), _NOT_NEGATIVE, "Weight of the loss that distils Q into the policy head"),
+    Slot(124, "q_distill_lambda_target", "target", 0.2, "The distill_kl that puts q_distill_lambda midway between its bounds, on a log scale", _POSITIVE),
     Slot(125, "distill_kl", "signal", ABSENT, "KL from the softmax of Q to the policy head"),
     Slot(126, "distill_temperature", "target", 0.15, "Temperature of that softmax, over the batch's mean gap between the best action and the others", _POSITIVE),
 
-    *_knob((130, 131, 132, 133), "kappa", 1, (0.001, 2), _NOT_NEGATIVE, "Temper of Thompson sampling: 0 is greedy, 1 is plain Thompson sampling"),
-    Slot(134, "kappa_target", "target", 0.12, "Wanted non_greedy", _RATE),
+    *_knob((130, 131, 132, 133), "kappa", 0.2, (0.0001, 2), _NOT_NEGATIVE, "Temper of Thompson sampling: 0 is greedy, 1 is plain Thompson sampling"),
+    Slot(134, "kappa_target", "target", 0.06, "Wanted non_greedy", _RATE),
     Slot(135, "non_greedy", "signal", ABSENT, "Share of Thompson actions that were not the greedy one, in the latest chunk"),
 
-    *_knob((136, 142, 143, 144), "random_share", 0.1, (0.02, 0.4), _UNIT, "Share of Thompson actions that are replaced by a random legal one"),
+    *_knob((136, 142, 143, 144), "random_share", 0.1, (0.01, 0.4), _UNIT, "Share of Thompson actions that are replaced by a random legal one"),
     Slot(145, "random_share_target", "target", 0.02, "Wanted return_variety", _RATE),
     Slot(146, "return_variety", "signal", ABSENT, "Standard deviation of recent episodes' returns, over their root mean square"),
     Slot(147, "episode_return_mean", "state", 0, "Mean of recent episodes' returns"),

@@ -1,5 +1,6 @@
 """Every setting of a run, its default and its checks."""
 
+import math
 import os
 import re
 import tomllib
@@ -40,6 +41,11 @@ def _widths(value: Any) -> Any:
     if isinstance(value, str):
         return re.split(r"[\s,;x]+", value.strip("[]() ,"))
     return [value] if isinstance(value, int) else value
+
+
+def _replay_ratio(given: dict[str, Any]) -> float:
+    """A long run has updates enough, and going over its rows many times would only fit their noise."""
+    return round(min(max(16 * math.sqrt(500_000 / given["steps"]), 4), 16), 1)
 
 
 Count = Annotated[int, BeforeValidator(_count)]
@@ -94,11 +100,19 @@ class _Settings(BaseSettings):
     page_steps: Count = Field(16, ge=1, le=256, description="Consecutive steps in a page")
 
     batch: Count = Field(128, ge=1, le=32_768, description="Rows in an update")
-    replay_ratio: float = Field(16, gt=0, le=100_000, description="Rows trained for each step taken")
+    replay_ratio: float = Field(
+        default_factory=_replay_ratio,
+        gt=0,
+        le=100_000,
+        description="Rows trained for each step taken; by default 16 up to 500,000 steps, falling to 4 at 8 million",
+    )
     learning_starts: Count = Field(2048, ge=0, description="Steps before the first update")
     n_step: Count = Field(3, ge=1, le=32, description="Steps summed into a return")
     hidden: Annotated[tuple[Width, ...] | None, NoDecode, BeforeValidator(_widths)] = Field(
-        None, min_length=1, max_length=8, description="Widths of the MLP; by default 128,128, or 512 for pictures"
+        None,
+        min_length=1,
+        max_length=8,
+        description="Widths of the MLP; by default 128,128, or 128 for grids and 512 for pictures",
     )
     atoms: Count = Field(51, ge=2, le=256, description="Atoms of each return distribution")
 

@@ -21,11 +21,16 @@ def _table(heading: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 
 def _settings(fields: Mapping[str, FieldInfo], without: Iterable[str]) -> str:
     rows = [
-        (f"`{name}`", "" if field.default is None else f"`{field.default}`", _limits(field), field.description)
+        (f"`{name}`", _default(field), _limits(field), field.description)
         for name, field in fields.items()
         if name not in without
     ]
     return _table(("setting", "default", "range", "meaning"), rows)
+
+
+def _default(field: FieldInfo) -> str:
+    """Nothing, if it depends on other things. The description then says how."""
+    return "" if field.default is None or field.default_factory else f"`{field.default}`"
 
 
 def _limits(field: FieldInfo) -> str:

@@ -12,6 +12,7 @@ from distrib.isv import Isv, at
 from distrib.model import gates
 from distrib.model.argmax import Mask, support
 from distrib.model.convolution import Convolutions, Filters
+from distrib.model.gaps import widest_gap
 from distrib.model.network import NORM_EPSILON
 from distrib.model.policy import Policy
 from distrib.model.spaces import SCALED_LIMIT, Image, Part
@@ -61,18 +62,19 @@ def export_onnx(policy: Policy, path: Path) -> Path:
 
     value_logits = graph("Reshape", head(slice(network.value_outputs)), np.array([0, network.actions, network.atoms]))
     values = graph("MatMul", graph("Softmax", value_logits, axis=2), support(isv, network.atoms))
-    graph("Div", values, isv[at.reward_scale], name="q_values")
     policy_logits = head(slice(network.trunk_outputs, None))
     scores = values if policy._head == "q" else policy_logits
     if spaces.trading and not gates.gates_are_open(isv):
         forecast_logits = head(slice(network.value_outputs, network.trunk_outputs))
         allowed = _allowed(graph, inputs, policy_logits, forecast_logits, network.actions, isv)
         scores = graph("Where", allowed, scores, np.float32(-np.inf))
+    rivals = values
     if spaces.masked:
         legal = graph.input("action_mask", "bool", (network.actions,))
-        masked = graph("Where", legal, scores, np.float32(-np.inf))
-        none_legal = graph("Equal", graph("ReduceMax", masked, axes=[1]), np.float32(-np.inf))
-        scores = graph("Where", none_legal, scores, masked)
+        scores, rivals = _masked(graph, scores, legal), _masked(graph, values, legal)
+    gaps = graph("Clip", graph("Sub", graph("ReduceMax", rivals, axes=[1]), values), np.float32(0), widest_gap(isv))
+    restored = graph("Add", values, graph("Mul", gaps, isv[at.gap_widening]))
+    graph("Div", restored, isv[at.reward_scale], name="q_values")
     graph("Add", graph("ArgMax", scores, axis=1, keepdims=0), np.int64(spaces.first_action), name="action")
 
     outputs = [_batched("action", "int64", ()), _batched("q_values", "float32", (network.actions,))]
@@ -85,6 +87,12 @@ def export_onnx(policy: Policy, path: Path) -> Path:
     helper.set_model_props(model, {"distrib_format": str(FORMAT)})
     write_atomically(path, model.SerializeToString())
     return path
+
+
+def _masked(graph: _Graph, scores: str, legal: str) -> str:
+    """A row with no legal action keeps all its scores."""
+    masked = graph("Where", legal, scores, np.float32(-np.inf))
+    return graph("Where", graph("Equal", graph("ReduceMax", masked, axes=[1]), np.float32(-np.inf)), scores, masked)
 
 
 def _encoded(graph: _Graph, part: Part) -> str:

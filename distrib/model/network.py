@@ -32,6 +32,14 @@ class Parameters:
     head_weight: Floats  # [hidden, outputs]: the value logits, then the forecast's, then the policy's
     head_bias: Floats
 
+    @property
+    def matrices(self) -> list[Floats]:
+        return [
+            *(filters.weight for filters in self.filters),
+            *(layer.weight for layer in self.torso),
+            self.head_weight,
+        ]
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -125,7 +133,7 @@ class Network:
         flat = np.zeros(self.size, np.float32)
         parameters = self.parameters(flat)
         for filters in parameters.filters:
-            filters.weight[:] = rng.uniform(-1, 1, filters.weight.shape) * math.sqrt(6 / len(filters.weight))
+            filters.weight[:] = rng.uniform(-1, 1, filters.weight.shape) / math.sqrt(len(filters.weight))
         for layer in parameters.torso:
             # Biases must not start at zero: LayerNorm would then hide an observation's magnitude.
             for tensor in (layer.weight, layer.bias):

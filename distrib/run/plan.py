@@ -12,7 +12,7 @@ from distrib.errors import DistribError
 from distrib.learner.backend import Shapes
 from distrib.learner.devices import CPU_POOL_BYTES
 from distrib.learner.learner import Pace
-from distrib.model.convolution import FOR_PICTURES, Convolutions
+from distrib.model.convolution import FOR_GRIDS, FOR_PICTURES, Convolutions
 from distrib.model.gates import FORECAST_BINS
 from distrib.model.network import Network
 from distrib.model.spaces import Spaces
@@ -24,7 +24,8 @@ from distrib.settings import Settings
 ROLLOUTS_IN_FLIGHT = 2  # for each actor
 MOST_ACTORS_PER_CPU = 8
 
-_HIDDEN, _HIDDEN_FOR_PICTURES = (128, 128), (512,)
+# By the convolutions that come before the MLP.
+_HIDDEN: dict[object, tuple[int, ...]] = {None: (128, 128), FOR_GRIDS: (128,), FOR_PICTURES: (512,)}
 _INPUTS_AT_FULL_RATE = 128
 _LAG_SHARE = 0.02  # of the step budget
 _FEWEST_ENVS = 16
@@ -161,7 +162,7 @@ def make_plan(settings: Settings, spaces: Spaces, resources: Resources, can_act_
 def network_for(spaces: Spaces, settings: Settings) -> Network:
     image = spaces.image
     convolutions = Convolutions.suiting(image.planes, image.height, image.width, image.brightest) if image else None
-    hidden = _HIDDEN_FOR_PICTURES if convolutions and convolutions.sizes == FOR_PICTURES else _HIDDEN
+    hidden = _HIDDEN[convolutions.sizes if convolutions else None]
     bins = FORECAST_BINS * spaces.trading
     return Network(spaces.width, settings.hidden or hidden, spaces.actions, settings.atoms, bins, convolutions)
 

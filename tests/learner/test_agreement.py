@@ -131,10 +131,11 @@ def test_every_stage_of_an_update_agrees(device, size):
     assert got_state.counters == expected_state.counters
     assert isv.named(got_state.isv) == pytest.approx(isv.named(expected_state.isv), rel=0.02, abs=1e-4)
 
-    # adam: closely on the kernels' own gradient, since its first step magnifies any error in a small one
-    assert relative_error(got_state.weights, expected_state.weights) < 2e-3
+    # adam: its first step is the gradient's sign, which one flipped ReLU turns for a few weights. So all but those
+    # must take the reference's step, and every weight the step that the kernels' own gradient asks for.
+    assert np.mean(np.abs(got_state.weights - expected_state.weights) > state.isv[isv.at.learning_rate] / 2) < 0.02
     state.counters.updates = 1
-    adam(state, got.gradient)
+    adam(state, got.gradient, online)
     for name in ("weights", "target", "first_moment", "second_moment"):
         np.testing.assert_allclose(getattr(got_state, name), getattr(state, name), rtol=1e-4, atol=2e-7, err_msg=name)
     packed = buffer(kernels, stages.online["weights"][0], np.float16, layout.weights.size)

@@ -76,8 +76,8 @@ def test_a_gradient_that_is_not_finite_skips_the_step(make_backend):
     assert (backend.state().counters.skipped_updates, backend.state().counters.skipped_in_a_row) == (3, 0)
 
 
-def test_an_empty_pool_changes_nothing(make_backend):
-    start = make_state(SHAPES)
+def test_an_empty_pool_teaches_nothing(make_backend):
+    start = make_state(SHAPES, weight_decay=0)
     backend = make_backend(SHAPES, start)
     backend.update(2, Behaviour())
     np.testing.assert_allclose(backend.state().weights, start.weights, atol=1e-9)

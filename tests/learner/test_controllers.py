@@ -29,9 +29,9 @@ def behaved(**sums):
 # controller: a start between its bounds, what raises it, what lowers it
 DRIVES = {
     "gamma": (0.98, behaved(episodes=1, episode_steps=500), behaved(episodes=1, episode_steps=10)),
-    "tau": (0.05, measured(td_error=1, target_gap=0.9), measured(td_error=1, target_gap=0.01)),
-    "ppo_clip": (0.2, measured(policy_kl=0.001), measured(policy_kl=0.2)),
-    "entropy": (0.01, measured(policy_entropy=0.1), measured(policy_entropy=0.95)),
+    "tau": (0.05, measured(td_error=1, target_gap=9), measured(td_error=1, target_gap=0.01)),
+    "ppo_clip": (0.2, measured(policy_kl=0.001), measured(policy_kl=0.9)),
+    "entropy": (0.01, measured(policy_entropy=0.1), measured(policy_entropy=9)),
     "rollout_steps": (48, measured(outside_clip=0), measured(outside_clip=0.9)),
     "per_alpha": (0.6, (Totals(), HEAVY_TAILS, Behaviour()), (Totals(), LIGHT_TAILS, Behaviour())),
     "reward_scale": (1, behaved(return_high=0.01), behaved(return_low=-100)),
@@ -117,8 +117,21 @@ def test_a_signal_that_is_absent_or_not_finite_holds_its_knob(laws, total):
 
 
 def test_a_band_law_rests_near_its_target_and_steps_by_a_fifth_of_a_percent(laws):
-    assert after(laws, measured(distill_kl=0.29), 3)["q_distill_lambda"] == 1
-    assert after(laws, measured(distill_kl=0.31), 3)["q_distill_lambda"] == pytest.approx(1.002**3)
+    assert after(laws, measured(outside_clip=0.14), 3)["rollout_steps"] == 16
+    assert after(laws, measured(outside_clip=0.13), 3)["rollout_steps"] == pytest.approx(16 * 1.002**3)
+
+
+@pytest.mark.parametrize(("signal", "goal"), [(0, 0.1), (0.1, 10**-0.6), (0.2, 1), (0.6, 10**0.8), (1e30, 10)])
+def test_a_proportional_law_settles_where_its_signal_says_from_either_side(laws, signal, goal):
+    for start in (0.1, 10):
+        values = after(laws, measured(distill_kl=signal), 8, q_distill_lambda=start, band_step=2)
+        assert values["q_distill_lambda"] == pytest.approx(goal, rel=1e-4)
+
+
+def test_a_proportional_law_steps_by_a_fifth_of_a_percent_and_a_least_of_zero_does_not_sink_it(laws):
+    assert after(laws, measured(distill_kl=1), 3)["q_distill_lambda"] == pytest.approx(1.002**3)
+    values = after(laws, measured(policy_entropy=0.5), 8, entropy_min=0, band_step=2)
+    assert values["entropy"] == pytest.approx(3e-4, rel=1e-4)
 
 
 def test_the_horizon_moves_a_tenth_of_a_percent_an_update(laws):
@@ -132,7 +145,7 @@ def test_the_variety_of_returns_has_no_unit(laws, returns, variety):
 
 
 def test_the_first_reward_sets_the_scale_and_later_ones_move_it_slowly(laws):
-    values = make_isv()
+    values = make_isv(reward_scale_headroom=1.25)
     laws.control(values, *behaved())
     assert values[at.reward_scale] == 1
     laws.control(values, *behaved(return_high=8))
@@ -160,7 +173,7 @@ def test_kappa_steps_with_experience_and_only_so_far_over_the_lag(laws, steps, i
         NO_ERRORS,
         Behaviour(steps=steps, thompson_actions=10, market_steps=steps, closed_trades=steps),
     )
-    values = after(laws, drive, 1, chunks_in_flight=in_flight, gate_adjust=1 / 1.002, trade_rate=1)
+    values = after(laws, drive, 1, kappa=1, chunks_in_flight=in_flight, gate_adjust=1 / 1.002, trade_rate=1)
     assert values["kappa"] == pytest.approx(factor, rel=1e-5)
     assert values["gate_long"] == pytest.approx(0.5 * factor, rel=1e-5)
 

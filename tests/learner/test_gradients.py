@@ -28,9 +28,10 @@ def objective_at(network, start, target, batch, isv):
     held = forward(start, before)
     q = np.exp(log_softmax(held.value_logits)) @ atoms
     best = np.where(next_legal, np.exp(log_softmax(forward(start, after).value_logits)) @ atoms, -9).argmax(axis=1)
+    shortfall = np.where(legal, q, -9).max(axis=1) - q[each, batch.actions]
     goal = project(
         np.exp(log_softmax(forward(target, after).value_logits[each, best])),
-        batch.returns,
+        batch.returns - isv[at.gap_widening] * shortfall.clip(0, isv[at.gap_limit] * np.ptp(atoms)),
         batch.discounts,
         atoms[0],
         atoms[-1],

@@ -65,16 +65,40 @@ def test_a_policy_knob_changes_the_policy_head_and_nothing_else(updated, knob, l
 
 def test_the_support_decides_what_is_clipped(updated):
     assert updated(v_min=-0.1, v_max=0.1)[0].state().isv[at.clipped_mass] > 0.3
-    assert updated(v_min=-50, v_max=50)[0].state().isv[at.clipped_mass] < 1e-6
+    assert updated(v_min=-50, v_max=50, gap_widening=0)[0].state().isv[at.clipped_mass] < 1e-6
 
 
 def test_the_gradient_is_clipped_to_its_norm(updated):
     assert np.linalg.norm(updated(gradient_clip=0.01)[0].state().first_moment) == pytest.approx(0.001, rel=1e-3)
 
 
+def test_weight_decay_shrinks_the_matrices_and_nothing_else(updated):
+    before = NETWORK.tensors(make_state(SHAPES).weights)
+    plain, decayed = (updated(weight_decay=decay, learning_rate=0.1)[0].state().weights for decay in (0, 0.5))
+    for name, lost in NETWORK.tensors(plain - decayed).items():
+        np.testing.assert_allclose(lost, 0.05 * before[name] * (lost.ndim == 2), atol=1e-6, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("action", "best_is_legal", "limit", "td_error"),
+    [(0, True, 1, 0.75), (0, True, 0.2, 0.3), (0, False, 1, 0), (2, True, 1, 1)],
+)
+def test_a_target_loses_a_share_of_its_gap_to_the_best_action(make_backend, action, best_is_legal, limit, td_error):
+    """Every step ends its episode and pays nothing, while the network values the actions at 0, 0 and 1."""
+    state, pages = make_state(SHAPES, gap_widening=0.75, gap_limit=limit), random_pages(SHAPES.page_format, 4)
+    NETWORK.parameters(state.weights).head_weight[:] = 0
+    NETWORK.parameters(state.weights).head_bias[[5, 11 + 5, 22 + 10]] = 30
+    pages["actions"], pages["rewards"], pages["terminated"] = action, 0, True
+    pages["legal"], pages["legal"][..., 2] = True, best_is_legal
+    backend = make_backend(SHAPES, state)
+    filled(backend, SHAPES, pages)
+    backend.update(1, Behaviour())
+    assert backend.state().isv[at.td_error] == pytest.approx(td_error, abs=1e-4)
+
+
 def test_an_illegal_action_is_never_the_target(make_backend):
     """Action 2 is worth far more, and is illegal wherever a return bootstraps."""
-    state = make_state(SHAPES)
+    state = make_state(SHAPES, gap_widening=0)
     for weights in (state.weights, state.target):
         NETWORK.parameters(weights).head_weight[:] = 0
         NETWORK.parameters(weights).head_bias[[5, 11 + 5, 22 + 10]] = 30  # values 0, 0 and 1
@@ -94,5 +118,5 @@ def test_an_illegal_action_is_never_the_target(make_backend):
     ("planned", "cooldown", "share"), [(0, 0.5, 1), (10, 0.5, 1), (2, 0, 1), (2, 1, 0.5), (1, 1, 0.02)]
 )
 def test_the_step_size_falls_over_the_last_share_of_the_planned_updates(updated, planned, cooldown, share):
-    state = updated(planned_updates=planned, cooldown=cooldown)[0].state()
+    state = updated(planned_updates=planned, cooldown=cooldown, weight_decay=0)[0].state()
     assert np.abs(state.weights - make_state(SHAPES).weights).max() == pytest.approx(0.001 * share, rel=0.02)

@@ -11,13 +11,17 @@ import safetensors.numpy
 
 from distrib import DistribError, Policy, Settings, load_policy
 from distrib.actors.environments import find
+from distrib.model.acting import legal_actions
 from distrib.model.argmax import softmax, support
 from distrib.model.export import export_onnx
+from distrib.model.gaps import gap_penalties
 from distrib.model.policy import save_policy
 from distrib.model.snapshot import Snapshot
+from distrib.monitoring.report.distributions import Sample, beliefs
 from distrib.run.plan import network_for
 from tests import envs
 from tests.builders import make_shapes, make_state
+from tests.local_run import LocalRun
 from tests.processes import environment
 
 ENVS = {
@@ -79,7 +83,9 @@ def test_a_saved_and_an_exported_policy_act_as_the_original(tmp_path, kind, head
     inputs = np.concatenate([policy._spaces.encode_one(each) for each in observations])
     mass = softmax(network.forward(network.parameters(snapshot.weights), inputs).value_logits)
     assert values.std(axis=0).min() > 1e-3
-    np.testing.assert_allclose(values, mass @ support(snapshot.isv, network.atoms), atol=1e-4)
+    learned, legal = mass @ support(snapshot.isv, network.atoms), feed.get("action_mask", np.ones_like(values, bool))
+    penalties = gap_penalties(learned, legal_actions(legal, network.actions), snapshot.isv)
+    np.testing.assert_allclose(values, learned + penalties, atol=1e-4)
 
 
 def test_loading_and_acting_import_neither_ray_nor_cupy(tmp_path):
@@ -112,3 +118,16 @@ def test_a_file_that_is_no_policy_is_named(tmp_path, content, message):
         (tmp_path / "policy.safetensors").write_bytes(content)
     with pytest.raises(DistribError, match=message):
         load_policy(tmp_path)
+
+
+def test_exported_and_reported_values_are_true_returns_though_learning_widens_their_gaps(tmp_path):
+    def paid_the_action():
+        return gym.wrappers.TransformObservation(envs.Counting(), np.zeros_like, None)
+
+    policy = LocalRun(paid_the_action, steps=8000, gamma=0, random_share=0.5, learning_rate=0.003).advance().policy
+    seen = np.zeros((1, 2), np.float32)
+    session = onnxruntime.InferenceSession(export_onnx(policy, tmp_path / "policy.onnx"))
+    assert session.run(["q_values"], {"observation": seen})[0][0] == pytest.approx([-1, 0, 1], abs=0.05)
+    (belief,) = beliefs(Sample(policy, seen, np.ones((1, 3), bool)))
+    assert (belief.mass * belief.returns).sum(axis=1) == pytest.approx([1, 0, -1], abs=0.05)
+    assert (belief.mass * belief.returns[0]).sum(axis=1)[1] < -0.3

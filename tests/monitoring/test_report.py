@@ -219,7 +219,7 @@ def test_a_distribution_is_of_the_legal_actions_in_raw_reward():
     inputs = np.float32([[0, 0, 0.1, 1], [np.nan] * 4])
 
     (belief,) = beliefs(Sample(policy, inputs, np.ones((2, 2), bool)))
-    np.testing.assert_allclose(belief.returns[[0, -1]], [-100, 300], rtol=1e-5)
+    np.testing.assert_allclose(belief.returns[0, [0, -1]], [-100, 300], rtol=1e-5)
     np.testing.assert_allclose(belief.mass.sum(axis=1), 1, rtol=1e-5)
     greedy, other = belief.actions
     assert greedy == policy.act(inputs[0])

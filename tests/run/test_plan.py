@@ -49,3 +49,9 @@ def test_the_default_replay_of_pictures_fits_a_laptop():
     plan = make_plan(Settings(steps=10**7), find("ALE/Pong-v5").spaces, LAPTOP)
     assert plan.settings.hidden == (512,)
     assert 2e9 < plan.striping.capacity * plan.actor.page_format.dtype.itemsize < 4e9
+
+
+def test_a_longer_run_goes_over_its_rows_fewer_times_unless_told_otherwise():
+    ratios = [plan_for(steps=steps).pace.replay_ratio for steps in (10**4, 500_000, 2 * 10**6, 10**9)]
+    assert ratios == [16, 16, 8, 4]
+    assert plan_for(steps=10**9, replay_ratio=32).pace.replay_ratio == 32

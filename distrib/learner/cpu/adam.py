@@ -6,15 +6,15 @@ import numpy as np
 
 from distrib.isv import Isv, at
 from distrib.learner.backend import State
-from distrib.model.network import Floats
+from distrib.model.network import Floats, Parameters
 
 FIRST_DECAY, SECOND_DECAY, EPSILON = 0.9, 0.999, 1e-5
 COLDEST = 0.02  # of the learning rate
 _ABOVE_SUBNORMAL = 1e-15  # or the moments of an unused weight decay into numbers that many CPUs are slow on
 
 
-def adam(state: State, gradient: Floats) -> None:
-    """Steps `state` in place. A gradient that is not finite skips the step, and is counted."""
+def adam(state: State, gradient: Floats, online: Parameters) -> None:
+    """Steps `state`, whose weights `online` views, in place. A gradient that is not finite is skipped, and counted."""
     isv, counters = state.isv, state.counters
     norm = math.sqrt(gradient @ gradient)
     if not math.isfinite(norm):
@@ -37,7 +37,10 @@ def adam(state: State, gradient: Floats) -> None:
     np.sqrt(second, out=scratch)
     scratch += EPSILON * root_correction
     np.divide(first, scratch, out=scratch)
-    scratch *= step_size(isv, counters.updates) * root_correction / (1 - FIRST_DECAY**counters.updates)
+    rate = step_size(isv, counters.updates)
+    for matrix in online.matrices:
+        matrix *= 1 - rate * float(isv[at.weight_decay])
+    scratch *= rate * root_correction / (1 - FIRST_DECAY**counters.updates)
     weights -= scratch
 
     np.subtract(weights, target, out=scratch)

@@ -11,6 +11,8 @@ from distrib.learner.cpu.signals import measure_behaviour, measure_update
 from distrib.model.network import Floats
 from distrib.replay.pages import BEHAVIOUR_STEPS, Behaviour
 
+WIDEST_RANGE = 1e-6  # least over greatest, for a proportional law whose least is 0, which has no logarithm
+
 
 def control(stored: Isv, counters: Counters, totals: Totals, td_errors: Floats, behaviour: Behaviour) -> None:
     """Measures, then runs every law that is not frozen."""
@@ -57,17 +59,17 @@ def gamma(isv: Values) -> None:
 
 
 def tau(isv: Values) -> None:
-    _band(isv, (at.tau, at.tau_min, at.tau_max), at.target_lag, at.tau_target, isv[at.band_step])
+    _proportional(isv, (at.tau, at.tau_min, at.tau_max), at.target_lag, at.tau_target, rises=True)
 
 
 def ppo_clip(isv: Values) -> None:
     knob = at.ppo_clip, at.ppo_clip_min, at.ppo_clip_max
-    _band(isv, knob, at.policy_kl, at.ppo_clip_target, 1 / isv[at.band_step])
+    _proportional(isv, knob, at.policy_kl, at.ppo_clip_target, rises=False)
 
 
 def entropy(isv: Values) -> None:
     knob = at.entropy, at.entropy_min, at.entropy_max
-    _band(isv, knob, at.policy_entropy, at.entropy_target, 1 / isv[at.band_step])
+    _proportional(isv, knob, at.policy_entropy, at.entropy_target, rises=False)
 
 
 def rollout_steps(isv: Values) -> None:
@@ -77,7 +79,7 @@ def rollout_steps(isv: Values) -> None:
 
 def q_distill_lambda(isv: Values) -> None:
     knob = at.q_distill_lambda, at.q_distill_lambda_min, at.q_distill_lambda_max
-    _band(isv, knob, at.distill_kl, at.q_distill_lambda_target, isv[at.band_step])
+    _proportional(isv, knob, at.distill_kl, at.q_distill_lambda_target, rises=True)
 
 
 def kappa(isv: Values, steps: float, most: float) -> None:
@@ -166,6 +168,15 @@ def _band(isv: Values, knob: tuple[int, int, int], signal: int, target: int, fac
         elif isv[signal] < isv[target] / isv[at.band_width]:
             isv[value] /= factor_if_above
         isv[value] = _clamp(isv[value], isv[low], isv[high])
+
+
+def _proportional(isv: Values, knob: tuple[int, int, int], signal: int, target: int, rises: bool) -> None:
+    """For a knob with little hold on its signal, which a band law would wind from one bound to the other."""
+    value, low, high = knob
+    if present(isv[signal]):
+        below = 1 / (1 + (isv[signal] / isv[target]) ** 2)
+        goal = isv[high] * (isv[low] / isv[high] if isv[low] > 0 else WIDEST_RANGE) ** (below if rises else 1 - below)
+        isv[value] = _clamp(_toward(isv[value], goal, isv[at.band_step] - 1), isv[low], isv[high])
 
 
 def _toward(value: float, goal: float, rate: float) -> float:

@@ -12,6 +12,7 @@ from distrib.learner.cpu.projection import project
 from distrib.learner.cpu.sample import Batch
 from distrib.model.acting import log_policy
 from distrib.model.argmax import Mask, best_legal, expected_values, softmax
+from distrib.model.gaps import gap_penalties
 from distrib.model.network import Floats
 
 LARGEST_LOG_RATIO = 20.0
@@ -35,7 +36,8 @@ def loss(batch: Batch, passes: Passes, atom_values: Floats, isv: Isv) -> Loss:
     # Double DQN: the online network picks the next action, and the target network gives its atoms.
     best = best_legal(passes.next_values, next_legal)
     next_mass = softmax(passes.target_logits[each, best])
-    goal = project(next_mass, batch.returns, batch.discounts, isv[at.v_min], isv[at.v_max])
+    returns = batch.returns - gap_penalties(passes.values, legal, isv)[each, batch.actions]
+    goal = project(next_mass, returns, batch.discounts, isv[at.v_min], isv[at.v_max])
     goal_value = goal.mass @ atom_values
 
     logits = passes.now.value_logits[each, batch.actions]

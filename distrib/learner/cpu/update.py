@@ -47,7 +47,7 @@ class CpuBackend:
         state.counters.updates += 1
         batch = gather(pool, shapes, draw_rows(pool, shapes, self._seed, state.counters.updates), isv)
         result = differentiate(shapes.network, self._online, self._target, batch, isv, self._gradient_parts)
-        adam(state, self.gradient)
+        adam(state, self.gradient, self._online)
 
         priorities, rows = pool.priorities, batch.rows[: shapes.prioritized_rows]
         used = result.used[: len(rows)]

@@ -50,7 +50,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void adam(
         else counters->skipped_in_a_row += 1, counters->skipped_updates += 1;
     }
     if (!isfinite(norm)) return;
-    const float shrink = step.gradient_clip / fmaxf(norm, step.gradient_clip);
+    const float shrink = step.gradient_clip / fmaxf(norm, step.gradient_clip), decay = tile.left < 0 ? 0 : step.decay;
 
 #pragma unroll
     for (int part = 0; part < TILE_PARTS; ++part) {
@@ -59,7 +59,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void adam(
         const float clipped = gradients[part] * shrink;
         const float first = masters.first_moment[i] = FIRST_DECAY * firsts[part] + FIRST_SHARE * clipped;
         const float second = masters.second_moment[i] = SECOND_DECAY * seconds[part] + SECOND_SHARE * clipped * clipped;
-        masters.weights[i] = weights[part] -= step.size * __fdividef(first, sqrtf(second) + step.epsilon);
+        masters.weights[i] = weights[part] -= step.size * __fdividef(first, sqrtf(second) + step.epsilon) + decay * weights[part];
         masters.target[i] = targets[part] += step.tau * (weights[part] - targets[part]);
     }
     publish(tile, weights, targets, online, target, transposed_weights);

@@ -20,6 +20,14 @@ __device__ __forceinline__ void band(float* isv, Knob knob, int signal, int targ
     knob.set(isv, value);
 }
 
+__device__ __forceinline__ void proportional(float* isv, Knob knob, int signal, int target, bool rises) {
+    if (!present(isv[signal])) return;
+    const float ratio = __fdividef(isv[signal], isv[target]), below = __fdividef(1, 1 + ratio * ratio);
+    const float low = isv[knob.low], high = isv[knob.high];
+    const float goal = high * __powf(low > 0 ? __fdividef(low, high) : WIDEST_RANGE, rises ? below : 1 - below);
+    knob.set(isv, toward(isv[knob.value], goal, isv[at::band_step] - 1));
+}
+
 __device__ __forceinline__ void gamma(float* isv) {
     if (!present(isv[at::episode_length])) return;
     const float horizon = toward(1 / (1 - isv[at::gamma]), isv[at::episode_length], isv[at::gamma_rate]);
@@ -27,15 +35,15 @@ __device__ __forceinline__ void gamma(float* isv) {
 }
 
 __device__ __forceinline__ void tau(float* isv) {
-    band(isv, {at::tau, at::tau_min, at::tau_max}, at::target_lag, at::tau_target, isv[at::band_step]);
+    proportional(isv, {at::tau, at::tau_min, at::tau_max}, at::target_lag, at::tau_target, true);
 }
 
 __device__ __forceinline__ void ppo_clip(float* isv) {
-    band(isv, {at::ppo_clip, at::ppo_clip_min, at::ppo_clip_max}, at::policy_kl, at::ppo_clip_target, 1 / isv[at::band_step]);
+    proportional(isv, {at::ppo_clip, at::ppo_clip_min, at::ppo_clip_max}, at::policy_kl, at::ppo_clip_target, false);
 }
 
 __device__ __forceinline__ void entropy(float* isv) {
-    band(isv, {at::entropy, at::entropy_min, at::entropy_max}, at::policy_entropy, at::entropy_target, 1 / isv[at::band_step]);
+    proportional(isv, {at::entropy, at::entropy_min, at::entropy_max}, at::policy_entropy, at::entropy_target, false);
 }
 
 __device__ __forceinline__ void rollout_steps(float* isv) {
@@ -45,7 +53,7 @@ __device__ __forceinline__ void rollout_steps(float* isv) {
 
 __device__ __forceinline__ void q_distill_lambda(float* isv) {
     const Knob knob = {at::q_distill_lambda, at::q_distill_lambda_min, at::q_distill_lambda_max};
-    band(isv, knob, at::distill_kl, at::q_distill_lambda_target, isv[at::band_step]);
+    proportional(isv, knob, at::distill_kl, at::q_distill_lambda_target, true);
 }
 
 __device__ __forceinline__ void kappa(float* isv, float steps, float most) {

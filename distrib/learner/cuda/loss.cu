@@ -60,8 +60,9 @@ extern "C" __global__ __launch_bounds__(128, 1) void loss(
         const float root_correction = sqrtf(-expm1f(count * LOG_SECOND_DECAY));
         const float planned = isv[at::planned_updates], cooling = planned * isv[at::cooldown];
         const float warmth = cooling > 0 ? clamped((planned - count) / cooling, COLDEST, 1.f) : 1;
-        const float size = isv[at::learning_rate] * warmth * root_correction / -expm1f(count * LOG_FIRST_DECAY);
-        if (index == BATCH && lane == 0) *step = {isv[at::per_alpha], isv[at::tau], size, ADAM_EPSILON * root_correction, isv[at::gradient_clip]};
+        const float rate = isv[at::learning_rate] * warmth, size = rate * root_correction / -expm1f(count * LOG_FIRST_DECAY);
+        if (index == BATCH && lane == 0)
+            *step = {isv[at::per_alpha], isv[at::tau], size, ADAM_EPSILON * root_correction, isv[at::gradient_clip], rate * isv[at::weight_decay]};
         return;
     }
     const Row& row = batch[index];
@@ -86,9 +87,10 @@ extern "C" __global__ __launch_bounds__(128, 1) void loss(
     const Shares shares = batch_shares(tile_shares);
 
     const float temperature = fmaxf(isv[at::distill_temperature] * shares.gap / fmaxf(shares.gap_rows, 1), LOWEST_TEMPERATURE);
-    Choices log_teacher = log_pi;
+    Choices log_teacher = log_pi, rivals = log_pi;
     Choices::each([&](int part, int) {
         log_teacher[part] = legal[part] ? q[part] / temperature : -INFINITE;
+        rivals[part] = legal[part] ? q[part] : -INFINITE;
         if (!legal[part]) log_pi[part] = -INFINITE;
     });
     log_pi = log_softmax(log_pi), log_teacher = log_softmax(log_teacher);
@@ -98,8 +100,10 @@ extern "C" __global__ __launch_bounds__(128, 1) void loss(
         if (!legal[part]) log_pi[part] = log_teacher[part] = q[part] = 0;
     });
 
+    const float widest_gap = isv[at::gap_limit] * (support.high - support.low);  // see model/gaps.py
+    const float penalty = isv[at::gap_widening] * clamped(rivals.largest() - taken_value, 0.f, widest_gap);
     const Atoms next_mass = softmax(target_logits), log_mass = log_softmax(taken_logits);
-    const Projection goal = project(next_mass, row.scaled_return, row.discount, support);
+    const Projection goal = project(next_mass, row.scaled_return - penalty, row.discount, support);
     const float goal_value = expected_value(goal.mass, support);
     const float divergence = Atoms::sum([&](int part, int) { return goal.mass[part] * (__logf(goal.mass[part] + 1e-30f) - log_mass[part]); });
     const float advantage = goal_value - Choices::sum([&](int part, int) { return pi[part] * q[part]; });

@@ -51,7 +51,7 @@ PLACE = record(slot=np.int32, fresh_slot=np.int32)
 # What the loss needs of the whole batch, summed over the rows of one forward block.
 SHARES = record(**dict.fromkeys(("importance", "valid_rows", "fresh_rows", "gap", "gap_rows"), np.float32))
 # One update's own values of what the controllers are about to change. `size` and `epsilon` are bias-corrected.
-STEP = record(**dict.fromkeys(("alpha", "tau", "size", "epsilon", "gradient_clip"), np.float32))
+STEP = record(**dict.fromkeys(("alpha", "tau", "size", "epsilon", "gradient_clip", "decay"), np.float32))
 
 MASTERS = record(**dict.fromkeys(("weights", "target", "first_moment", "second_moment"), pointer("float")))
 PACKED = record(weights=pointer("Half"), vectors=pointer("float"))  # a network as the passes read it

@@ -9,7 +9,7 @@ import numpy as np
 
 from distrib import isv
 from distrib.learner.backend import Shapes
-from distrib.learner.cpu import adam, loss, sample
+from distrib.learner.cpu import adam, controllers, loss, sample
 from distrib.learner.cuda import records
 from distrib.learner.cuda.layout import CONTROL_THREADS, FANOUT, Layout
 from distrib.model.network import NORM_EPSILON
@@ -92,6 +92,7 @@ def _header(shapes: Shapes, layout: Layout) -> Iterator[str]:
         "LARGEST_LOG_RATIO": loss.LARGEST_LOG_RATIO,
         "LOWEST_TEMPERATURE": loss.LOWEST_TEMPERATURE,
         "ADAM_EPSILON": adam.EPSILON,
+        "WIDEST_RANGE": controllers.WIDEST_RANGE,
         "COLDEST": adam.COLDEST,
     }
     if convolutions := network.convolutions:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from distrib.isv import at
 from distrib.model.argmax import Mask, expected_values, softmax, support
+from distrib.model.gaps import gap_penalties
 from distrib.model.network import Floats
 from distrib.model.policy import Policy
 from distrib.monitoring.report import charts
@@ -38,7 +39,7 @@ class Belief:
     title: str
     image: NDArray[Any] | None  # [planes, height, width], of the newest frame
     observation: Floats  # the rest of it
-    returns: Floats  # [atoms]
+    returns: Floats  # [actions, atoms]
     actions: NDArray[np.intp]  # the legal ones, best first, as the environment numbers them
     mass: Floats  # [actions, atoms]
 
@@ -69,11 +70,11 @@ class Belief:
             span = slice(max(visible[0] - 2, 0), visible[-1] + 3)
             by_action = np.argsort(self.actions[: len(shown)])  # an action keeps its colour between charts
             for place, colour in zip(by_action, charts.COLOURS, strict=False):
-                action, mass = self.actions[place], shown[place]
-                mean = float(mass @ self.returns)
+                action, mass, returns = self.actions[place], shown[place], self.returns[place]
+                mean = float(mass @ returns)
                 label = f"action {action}: {number(mean)}" if len(shown) < 4 else f"{action}: {number(mean)}"
-                axes.step(self.returns[span], mass[span], where="mid", color=colour, label=label)
-                axes.fill_between(self.returns[span], mass[span], step="mid", color=colour, alpha=0.15)
+                axes.step(returns[span], mass[span], where="mid", color=colour, label=label)
+                axes.fill_between(returns[span], mass[span], step="mid", color=colour, alpha=0.15)
                 axes.axvline(mean, color=colour, linestyle=":", linewidth=1)
             axes.set(xlabel="discounted return", ylabel="probability", ylim=(0, None))
 
@@ -84,9 +85,10 @@ class Belief:
 def beliefs(sample: Sample) -> list[Belief]:
     """Empty if the sample has no row with a legal action and finite values."""
     network, snapshot = sample.policy._network, sample.policy._snapshot
-    returns = support(snapshot.isv, network.atoms) / snapshot.isv[at.reward_scale]
+    atom_values = support(snapshot.isv, network.atoms)
     mass = softmax(network.forward(network.parameters(snapshot.weights), sample.inputs).value_logits)
-    values = expected_values(mass, returns)
+    values = expected_values(mass, atom_values)
+    penalties = gap_penalties(values, sample.legal, snapshot.isv)
     best = np.where(sample.legal, values, -np.inf).max(axis=1)
     worst = np.where(sample.legal, values, np.inf).min(axis=1)
     rows = np.flatnonzero(np.isfinite(best - worst))
@@ -104,5 +106,6 @@ def beliefs(sample: Sample) -> list[Belief]:
         pixels, others = np.split(sample.inputs[row], [network.pixels])
         image = sample.policy._spaces.image
         frame = pixels.reshape(image.stack, -1, image.height, image.width)[-1] if image else None
+        returns = (atom_values + penalties[row, ranked, None]) / snapshot.isv[at.reward_scale]
         found.append(Belief(title, frame, others, returns, actions, mass[row, ranked]))
     return found

@@ -1,0 +1,22 @@
+"""Advantage learning (Bellemare et al., 2016): each action's target loses a share of its gap to the best action.
+
+That widens small gaps until they stand clear of the noise, and leaves the best action's value alone. A penalty can be
+worked out again from the learned values, so whatever shows values to a user adds it back.
+"""
+
+import numpy as np
+
+from distrib.isv import Isv, at
+from distrib.model.argmax import Mask
+from distrib.model.network import Floats
+
+
+def widest_gap(isv: Isv) -> np.float32:
+    """Gaps count up to this, so that no penalty pushes a value off the support."""
+    return np.float32(isv[at.gap_limit] * (isv[at.v_max] - isv[at.v_min]))
+
+
+def gap_penalties(values: Floats, legal: Mask, isv: Isv) -> Floats:
+    """[rows, actions], in scaled reward."""
+    gaps = np.where(legal, values, -np.inf).max(axis=1, keepdims=True) - values
+    return isv[at.gap_widening] * gaps.clip(0, widest_gap(isv))
