@@ -53,7 +53,7 @@ def make_state(shapes, seed=0, **slots):
     weights = network.initial_weights(rng)
     network.parameters(weights).head_weight[:] *= 20
     weights += rng.normal(0, 0.03, network.size).astype(np.float32)
-    state = State.initial(weights, make_isv(**{"per_alpha": 0.6, "advantage_square": 0.05, **slots}))
+    state = State.initial(weights, make_isv(**{"per_alpha": 0.6, "advantage_square": 0.05, "gap_warmup": 1, **slots}))
     state.target[:] += rng.normal(0, 0.02, network.size).astype(np.float32)
     return state
 

@@ -12,7 +12,7 @@ from distrib.isv import Isv, at
 from distrib.model import gates
 from distrib.model.argmax import Mask, support
 from distrib.model.convolution import Convolutions, Filters
-from distrib.model.gaps import widest_gap
+from distrib.model.gaps import penalty_share, widest_gap
 from distrib.model.network import NORM_EPSILON
 from distrib.model.policy import Policy
 from distrib.model.spaces import SCALED_LIMIT, Image, Part
@@ -73,7 +73,7 @@ def export_onnx(policy: Policy, path: Path) -> Path:
         legal = graph.input("action_mask", "bool", (network.actions,))
         scores, rivals = _masked(graph, scores, legal), _masked(graph, values, legal)
     gaps = graph("Clip", graph("Sub", graph("ReduceMax", rivals, axes=[1]), values), np.float32(0), widest_gap(isv))
-    restored = graph("Add", values, graph("Mul", gaps, isv[at.gap_widening]))
+    restored = graph("Add", values, graph("Mul", gaps, penalty_share(isv)))
     graph("Div", restored, isv[at.reward_scale], name="q_values")
     graph("Add", graph("ArgMax", scores, axis=1, keepdims=0), np.int64(spaces.first_action), name="action")
 

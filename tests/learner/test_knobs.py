@@ -80,12 +80,21 @@ def test_weight_decay_shrinks_the_matrices_and_nothing_else(updated):
 
 
 @pytest.mark.parametrize(
-    ("action", "best_is_legal", "limit", "td_error"),
-    [(0, True, 1, 0.75), (0, True, 0.2, 0.3), (0, False, 1, 0), (2, True, 1, 1)],
+    ("action", "best_is_legal", "slots", "td_error"),
+    [
+        (0, True, {}, 0.75),
+        (0, True, {"gap_limit": 0.2}, 0.3),
+        (0, True, {"gap_warmup": 5}, 0.15),
+        (0, False, {}, 0),
+        (2, True, {}, 1),
+    ],
 )
-def test_a_target_loses_a_share_of_its_gap_to_the_best_action(make_backend, action, best_is_legal, limit, td_error):
+def test_a_target_loses_a_share_of_its_gap_to_the_best_action(make_backend, action, best_is_legal, slots, td_error):
     """Every step ends its episode and pays nothing, while the network values the actions at 0, 0 and 1."""
-    state, pages = make_state(SHAPES, gap_widening=0.75, gap_limit=limit), random_pages(SHAPES.page_format, 4)
+    state, pages = (
+        make_state(SHAPES, gap_widening=0.75, **{"gap_limit": 1} | slots),
+        random_pages(SHAPES.page_format, 4),
+    )
     NETWORK.parameters(state.weights).head_weight[:] = 0
     NETWORK.parameters(state.weights).head_bias[[5, 11 + 5, 22 + 10]] = 30
     pages["actions"], pages["rewards"], pages["terminated"] = action, 0, True

@@ -40,7 +40,7 @@ def market_of(books, **given):
     )
     environment = market_environment("test", training, validation, market.terms, market.timing.episode_steps)
     return (
-        settings.for_training().model_dump(exclude_none=True, exclude_defaults=True),
+        settings.for_training().model_dump(exclude_none=True, exclude_defaults=True, exclude={"replay_ratio"}),
         market,
         environment,
         test,

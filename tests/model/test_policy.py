@@ -124,7 +124,8 @@ def test_exported_and_reported_values_are_true_returns_though_learning_widens_th
     def paid_the_action():
         return gym.wrappers.TransformObservation(envs.Counting(), np.zeros_like, None)
 
-    policy = LocalRun(paid_the_action, steps=8000, gamma=0, random_share=0.5, learning_rate=0.003).advance().policy
+    settings = {"gamma": 0, "random_share": 0.5, "learning_rate": 0.003, "gap_warmup": 100, "gap_limit": 0.1}
+    policy = LocalRun(paid_the_action, steps=8000, **settings).advance().policy
     seen = np.zeros((1, 2), np.float32)
     session = onnxruntime.InferenceSession(export_onnx(policy, tmp_path / "policy.onnx"))
     assert session.run(["q_values"], {"observation": seen})[0][0] == pytest.approx([-1, 0, 1], abs=0.05)

@@ -101,7 +101,8 @@ extern "C" __global__ __launch_bounds__(128, 1) void loss(
     });
 
     const float widest_gap = isv[at::gap_limit] * (support.high - support.low);  // see model/gaps.py
-    const float penalty = isv[at::gap_widening] * clamped(rivals.largest() - taken_value, 0.f, widest_gap);
+    const float penalty_share = isv[at::gap_widening] * fminf(__fdividef(isv[at::update_step] + 1, isv[at::gap_warmup]), 1);
+    const float penalty = penalty_share * clamped(rivals.largest() - taken_value, 0.f, widest_gap);
     const Atoms next_mass = softmax(target_logits), log_mass = log_softmax(taken_logits);
     const Projection goal = project(next_mass, row.scaled_return - penalty, row.discount, support);
     const float goal_value = expected_value(goal.mass, support);
