@@ -37,9 +37,11 @@ class MarketSettings(Settings):
 
         A position can change at every step, so the value need look no further than the forecast does, and
         beyond that it would only sum noise. Returns of several steps would charge an action with the costs of
-        the exploration after it. Rewards are mostly noise, which a smaller step averages out.
+        the exploration after it. Rewards are mostly noise, which a smaller step averages out. An agent that has
+        learned to stay flat is slow to trade again if gaps are widened, or the atoms are coarse.
         """
         defaults: dict[str, Any] = {"eval_head": "best", "n_step": 1, "learning_rate": 3e-4}
+        defaults |= {"gap_widening": 0, "reward_scale_headroom": 1.25}
         if not {"gamma_min", "gamma_max"} & self.model_fields_set:
             longest = 1 - 1 / max(self.horizon, 4)
             defaults |= {"gamma_min": min(0.9, longest), "gamma_max": longest}

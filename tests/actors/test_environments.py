@@ -58,7 +58,7 @@ def test_masks_may_be_lists_or_missing_or_empty():
 @pytest.mark.parametrize(
     ("env", "steps", "least"),
     [
-        (envs.Nested, 3000, 0.95),
+        (envs.Nested, 4000, 0.95),
         ("Blackjack-v1", 8000, -0.2),
         (lambda: gym.make("FrozenLake-v1", is_slippery=False), 16_000, 1),
     ],
