@@ -71,6 +71,7 @@ def make_scripted_actor():
 def test_the_learned_distribution_matches_the_exact_one(ray_cluster, tmp_path, device_name, pool_mb):
     fixed = {"gamma": GAMMA, "reward_scale": 1, "v_min": -2, "v_max": 2, "atoms": len(ATOMS)}
     unbiased = {"n_step": 1, "per_beta": 1}  # the scripted actors are far from the best policy
+    unbiased["gap_widening"] = 0  # which moves every action but the best off the exact atoms
     settings = Settings(
         steps=40_000, actors=2, shards=2, hidden=(64,), batch=256, learning_rate=3e-4, pool_mb=pool_mb,
         device=device_name, out=tmp_path, **fixed, **unbiased,
