@@ -72,7 +72,7 @@ ABLATIONS = [
         "random_share": (0.02, 0.2),
     }.items()
     for value in values
-]
+] + [f"v_min={-end}+v_max={end}" for end in (0.5, 10)]
 VARIANT_GROUPS = {"constants": list(CONSTANTS), "ablations": ABLATIONS, "rewards": ["rewards=0.001", "rewards=1000"]}
 
 

@@ -71,7 +71,8 @@ def export_onnx(policy: Policy, path: Path) -> Path:
     rivals = values
     if spaces.masked:
         legal = graph.input("action_mask", "bool", (network.actions,))
-        scores, rivals = _masked(graph, scores, legal), _masked(graph, values, legal)
+        rivals = _masked(graph, values, legal)
+        scores = rivals if scores == values else _masked(graph, scores, legal)
     gaps = graph("Clip", graph("Sub", graph("ReduceMax", rivals, axes=[1]), values), np.float32(0), widest_gap(isv))
     restored = graph("Add", values, graph("Mul", gaps, penalty_share(isv)))
     graph("Div", restored, isv[at.reward_scale], name="q_values")

@@ -149,7 +149,7 @@ class Network:
         convolution_inputs: tuple[Floats, ...] = ()
         if self.convolutions:
             features, convolution_inputs = self.convolutions.forward(parameters.filters, inputs[:, : self.pixels])
-            inputs = np.concatenate([features, inputs[:, self.pixels :]], axis=1)
+            inputs = np.hstack([features, inputs[:, self.pixels :]]) if self.inputs > self.pixels else features
         torso_input = inputs = inputs.astype(dtype, copy=False)
         for layer in parameters.torso:
             sums = inputs @ layer.weight

@@ -31,7 +31,7 @@ DRIVES = {
     "gamma": (0.98, behaved(episodes=1, episode_steps=500), behaved(episodes=1, episode_steps=10)),
     "tau": (0.05, measured(td_error=1, target_gap=9), measured(td_error=1, target_gap=0.01)),
     "ppo_clip": (0.2, measured(policy_kl=0.001), measured(policy_kl=0.9)),
-    "entropy": (0.01, measured(policy_entropy=0.1), measured(policy_entropy=9)),
+    "entropy": (0.01, measured(policy_entropy=0.01), measured(policy_entropy=1)),
     "rollout_steps": (48, measured(outside_clip=0), measured(outside_clip=0.9)),
     "per_alpha": (0.6, (Totals(), HEAVY_TAILS, Behaviour()), (Totals(), LIGHT_TAILS, Behaviour())),
     "reward_scale": (1, behaved(return_high=0.01), behaved(return_low=-100)),
@@ -82,6 +82,7 @@ def test_a_knob_stops_at_its_bounds(laws, controller):
     low, high = start * 0.99999, start * 1.00001
     slots = {
         controller.name: start,
+        "entropy_target": 0.1,  # entropy is at most 1, and only a signal far above its target reaches a bound
         **{bound: end for knob in controller.knobs for bound, end in zip(knob.bounds, (low, high), strict=True)},
     }
     for knob in controller.knobs:

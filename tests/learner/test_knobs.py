@@ -79,6 +79,15 @@ def test_weight_decay_shrinks_the_matrices_and_nothing_else(updated):
         np.testing.assert_allclose(lost, 0.05 * before[name] * (lost.ndim == 2), atol=1e-6, err_msg=name)
 
 
+def valuing_0_0_1(**slots):
+    """A state whose networks give the three actions those values, whatever they see."""
+    state = make_state(SHAPES, **slots)
+    for weights in (state.weights, state.target):
+        NETWORK.parameters(weights).head_weight[:] = 0
+        NETWORK.parameters(weights).head_bias[[5, 11 + 5, 22 + 10]] = 30
+    return state
+
+
 @pytest.mark.parametrize(
     ("action", "best_is_legal", "slots", "td_error"),
     [
@@ -90,13 +99,8 @@ def test_weight_decay_shrinks_the_matrices_and_nothing_else(updated):
     ],
 )
 def test_a_target_loses_a_share_of_its_gap_to_the_best_action(make_backend, action, best_is_legal, slots, td_error):
-    """Every step ends its episode and pays nothing, while the network values the actions at 0, 0 and 1."""
-    state, pages = (
-        make_state(SHAPES, gap_widening=0.75, **{"gap_limit": 1} | slots),
-        random_pages(SHAPES.page_format, 4),
-    )
-    NETWORK.parameters(state.weights).head_weight[:] = 0
-    NETWORK.parameters(state.weights).head_bias[[5, 11 + 5, 22 + 10]] = 30
+    """Every step ends its episode and pays nothing."""
+    state, pages = valuing_0_0_1(gap_widening=0.75, **{"gap_limit": 1} | slots), random_pages(SHAPES.page_format, 4)
     pages["actions"], pages["rewards"], pages["terminated"] = action, 0, True
     pages["legal"], pages["legal"][..., 2] = True, best_is_legal
     backend = make_backend(SHAPES, state)
@@ -107,11 +111,7 @@ def test_a_target_loses_a_share_of_its_gap_to_the_best_action(make_backend, acti
 
 def test_an_illegal_action_is_never_the_target(make_backend):
     """Action 2 is worth far more, and is illegal wherever a return bootstraps."""
-    state = make_state(SHAPES, gap_widening=0)
-    for weights in (state.weights, state.target):
-        NETWORK.parameters(weights).head_weight[:] = 0
-        NETWORK.parameters(weights).head_bias[[5, 11 + 5, 22 + 10]] = 30  # values 0, 0 and 1
-    td_errors = []
+    state, td_errors = valuing_0_0_1(gap_widening=0), []
     for legal in (False, True):
         pages = random_pages(SHAPES.page_format, 4)
         pages["actions"], pages["rewards"], pages["legal"], pages["legal"][..., 2] = 0, 0, True, legal
