@@ -143,7 +143,7 @@ SLOTS: tuple[Slot, ...] = (
     Slot(55, "policy_entropy", "signal", ABSENT, "Entropy of the policy head on fresh rows, over the log of the number of legal actions"),
 
     *_knob((60, 61, 62, 63), "rollout_steps", 16, (16, 128), Range(1, 65536), "Steps that each environment takes in one rollout; actors round it to whole pages"),
-    Slot(64, "rollout_steps_target", "target", 0.2, "Wanted outside_clip", _RATE),
+    Slot(64, "rollout_steps_target", "target", 0.8, "The outside_clip that puts rollout_steps midway between its bounds, on a log scale", _RATE),
     Slot(65, "outside_clip", "signal", ABSENT, "Share of fresh rows whose probability ratio is outside the clip"),
 
     *_knob((405, 647, 648, 70), "per_alpha", 0, (0.3, 1), _UNIT, "Exponent of prioritized replay; 0 until its law first runs"),

@@ -38,6 +38,6 @@ def test_rewards_of_any_size_are_learned_alike_and_reported_in_the_task_s_units(
     results = [trials.in_process(trials.Trial("CartPole", variant, 0, 6000), LAPTOP) for variant in variants]
     assert all(40 < result.final <= 500 and 20 < result.training < 500 for result in results)  # random play gets 22
     assert 5e5 < results[0].controls[-1]["reward_scale"] / results[1].controls[-1]["reward_scale"] < 2e6
-    assert summary.table(results).count(f"| {results[0].final:.4g} (1) |") >= 1
+    assert f"| {results[0].final:.4g} / {results[0].training:.4g} (1) |" in summary.table(results)
     summary.plot(results, tmp_path / "plot.png")
     assert (tmp_path / "plot.png").stat().st_size > 10_000

@@ -32,14 +32,14 @@ def interval(scores_by_task: Sequence[Sequence[float]]) -> tuple[float, float, f
 
 
 def table(results: Sequence[Result]) -> str:
-    """Markdown. Scores are only given for a variant that has run every task, so that they can be compared."""
+    """Markdown. A task's cell is "final return / training return (seeds)".
+
+    Scores are only given for a variant that has run every task, so that they can be compared.
+    """
     grouped, tasks = _grouped(results)
     rows = [["variant", *tasks, "final score", "mean score over the run"], ["---"] * (len(tasks) + 3)]
     for variant, runs in grouped.items():
-        finals = [
-            f"{np.mean([run.final for run in runs[task]]):.4g} ({len(runs[task])})" if task in runs else ""
-            for task in tasks
-        ]
+        finals = [_returns(runs[task]) if task in runs else "" for task in tasks]
         scores = ["{:.3f} [{:.3f}, {:.3f}]".format(*found) for found in _intervals(runs)]
         rows.append([variant, *finals, *(scores if len(runs) == len(tasks) else ["", ""])])
     return _markdown(rows)
@@ -81,6 +81,11 @@ def plot(results: Sequence[Result], path: Path) -> None:
     pair[0].set(yticks=-np.arange(len(grouped)), yticklabels=list(grouped), xlabel="final score")
     pair[1].set(xlabel="mean score over the run")
     figure.savefig(path, dpi=100)
+
+
+def _returns(runs: Sequence[Result]) -> str:
+    final, training = np.mean(np.array([(run.final, run.training) for run in runs], float), axis=0)
+    return f"{final:.4g} / {training:.4g} ({len(runs)})"
 
 
 def _markdown(rows: Sequence[Sequence[str]]) -> str:

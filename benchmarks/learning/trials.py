@@ -63,8 +63,9 @@ def whole(trial: Trial) -> Result:
     """As `distrib train` does it, with the cluster to itself."""
     started, (plain, scaled, factor, given) = time.perf_counter(), _prepared(trial)
     with tempfile.TemporaryDirectory() as out:
-        folder, sparse = RunFolder(Path(out)), {"eval_episodes": _EPISODES_AT_A_MARK, "quiet": True}
-        session.start(scaled, checked({"out": out, **sparse, **given}))
+        folder = RunFolder(Path(out))
+        marked = {"eval_episodes": _EPISODES_AT_A_MARK, "eval_every": trial.steps // _MARKS}
+        session.start(scaled, checked({"out": out, "quiet": True, **marked, **given}))
         curve = [line["mean_return"] / factor for line in read_lines(folder.events) if line["event"] == "evaluation"]
         lines, policy = list(read_lines(folder.metrics)), load_policy(folder.final_policy)
     seconds, training = time.perf_counter() - started, lines[-1]["episode_return"]

@@ -82,7 +82,8 @@ def test_a_knob_stops_at_its_bounds(laws, controller):
     low, high = start * 0.99999, start * 1.00001
     slots = {
         controller.name: start,
-        "entropy_target": 0.1,  # entropy is at most 1, and only a signal far above its target reaches a bound
+        "entropy_target": 0.1,  # these two signals are at most 1, and only one far above its target reaches a bound
+        "rollout_steps_target": 0.1,
         **{bound: end for knob in controller.knobs for bound, end in zip(knob.bounds, (low, high), strict=True)},
     }
     for knob in controller.knobs:
@@ -118,8 +119,10 @@ def test_a_signal_that_is_absent_or_not_finite_holds_its_knob(laws, total):
 
 
 def test_a_band_law_rests_near_its_target_and_steps_by_a_fifth_of_a_percent(laws):
-    assert after(laws, measured(outside_clip=0.14), 3)["rollout_steps"] == 16
-    assert after(laws, measured(outside_clip=0.13), 3)["rollout_steps"] == pytest.approx(16 * 1.002**3)
+    """Its target is 60 in 1,000, and 160 steps count as ten."""
+    within, below = (behaved(thompson_actions=1000, non_greedy_actions=count) for count in (41, 39))
+    assert after(laws, within, 1, kappa=1)["kappa"] == 1
+    assert after(laws, below, 1, kappa=1)["kappa"] == pytest.approx(1.002**10)
 
 
 @pytest.mark.parametrize(("signal", "goal"), [(0, 0.1), (0.1, 10**-0.6), (0.2, 1), (0.6, 10**0.8), (1e30, 10)])

@@ -74,7 +74,7 @@ def entropy(isv: Values) -> None:
 
 def rollout_steps(isv: Values) -> None:
     knob = at.rollout_steps, at.rollout_steps_min, at.rollout_steps_max
-    _band(isv, knob, at.outside_clip, at.rollout_steps_target, 1 / isv[at.band_step])
+    _proportional(isv, knob, at.outside_clip, at.rollout_steps_target, rises=False)
 
 
 def q_distill_lambda(isv: Values) -> None:

@@ -48,7 +48,7 @@ __device__ __forceinline__ void entropy(float* isv) {
 
 __device__ __forceinline__ void rollout_steps(float* isv) {
     const Knob knob = {at::rollout_steps, at::rollout_steps_min, at::rollout_steps_max};
-    band(isv, knob, at::outside_clip, at::rollout_steps_target, 1 / isv[at::band_step]);
+    proportional(isv, knob, at::outside_clip, at::rollout_steps_target, false);
 }
 
 __device__ __forceinline__ void q_distill_lambda(float* isv) {
