@@ -14,6 +14,7 @@ from distrib.run.links import RayCall, first_ready
 from distrib.run.plan import Plan
 
 _LEAST_REST = 4  # times the last checkpoint's duration, so that a large replay is not being read all the time
+_SILENT_SECONDS = 3  # a million Atari frames take about a minute
 
 
 def starting_point(parent: Path, journal: Journal) -> tuple[Record | None, Checkpoint | None]:
@@ -74,6 +75,10 @@ class Keeper:
     def save_last(self, record: Record) -> None:
         """Waits for the checkpoint of a run that is ending. If a worker is lost just now, the state alone is kept."""
         self.begin(record)  # one that was under way is older, so it is never committed
+        if self.poll(_SILENT_SECONDS):
+            return
+        if self._saving:
+            self._journal.display.say("The policy is saved. Saving the replay, so that the run can be resumed.")
         if not self._finish():
             self.save_without_replay(record)
 

@@ -7,7 +7,7 @@ import pytest
 
 import distrib
 from distrib.replay.pages import raw
-from distrib.run import checkpoints
+from distrib.run import checkpoints, keeper
 from tests import envs
 from tests.local_run import SMALL
 from tests.processes import ROOT, events, summary
@@ -37,6 +37,14 @@ def test_the_same_seed_gives_the_same_weights_with_a_rotating_store_and_sleepy_a
     second = distrib.train(envs.sleepy_cartpole, settings, out=tmp_path / "second", checkpoint_every=0.1)
     assert first.updates == second.updates == 1218
     assert first.weights_sha256 == second.weights_sha256
+
+
+@pytest.mark.parametrize("patience", [0, 600])
+def test_a_slow_last_checkpoint_is_announced(tmp_path, capsys, monkeypatch, patience):
+    monkeypatch.setattr(keeper, "_SILENT_SECONDS", patience)
+    distrib.train("CartPole-v1", **SMALL | {"quiet": False}, steps=1000, actors=1, out=tmp_path)
+    assert ("Saving the replay" in "".join(capsys.readouterr())) == (patience == 0)
+    assert newest(tmp_path)[0].steps == 1000
 
 
 @pytest.mark.gpu
