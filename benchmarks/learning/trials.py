@@ -51,8 +51,8 @@ def in_process(trial: Trial, resources: Resources) -> Result:
     settings = checked({"actors": -(-trial.steps // _STEPS_FOR_AN_ACTOR), **given})
     run = InProcessRun(scaled, make_plan(settings, scaled.spaces, resources))
     evaluator, curve, marks = Evaluator(plain, _EPISODES_AT_A_MARK, None, trial.seed + 10**6), [], []
-    for mark in range(1, _MARKS + 1):
-        curve.append(evaluator.evaluate(run.advance(trial.steps * mark // _MARKS).policy).mean_return)
+    for steps in _marks(trial):
+        curve.append(evaluator.evaluate(run.advance(steps).policy).mean_return)
         marks.append(isv.named(run.report.snapshot.isv))
     seconds, training = time.perf_counter() - started, run.report.status.episode_return
     final = Evaluator(plain, FINAL_EPISODES, None, _final_seed(trial)).evaluate(run.policy).mean_return
@@ -66,13 +66,13 @@ def whole(trial: Trial) -> Result:
         folder = RunFolder(Path(out))
         marked = {"eval_episodes": _EPISODES_AT_A_MARK, "eval_every": trial.steps // _MARKS}
         session.start(scaled, checked({"out": out, "quiet": True, **marked, **given}))
-        curve = [line["mean_return"] / factor for line in read_lines(folder.events) if line["event"] == "evaluation"]
+        evaluations = [line for line in read_lines(folder.events) if line["event"] == "evaluation"]
         lines, policy = list(read_lines(folder.metrics)), load_policy(folder.final_policy)
     seconds, training = time.perf_counter() - started, lines[-1]["episode_return"]
-    marks = [
-        next(line["isv"] for line in lines if line["steps"] >= trial.steps * mark // _MARKS)
-        for mark in range(1, _MARKS + 1)
-    ]
+    marks = [next(line["isv"] for line in lines if line["steps"] >= steps) for steps in _marks(trial)]
+    # A run passes over an evaluation while the last is still being played.
+    known = np.transpose([(line["steps"], line["mean_return"] / factor) for line in evaluations])
+    curve = np.interp(_marks(trial), *known).tolist()
     episodes = FINAL_EPISODES // _FINAL_PARTS
     parts = [
         Evaluator(plain, episodes, None, _final_seed(trial) + first) for first in range(0, FINAL_EPISODES, episodes)
@@ -85,6 +85,10 @@ def whole(trial: Trial) -> Result:
 @ray.remote
 def _evaluate(evaluator: Evaluator, policy: Policy) -> Evaluation:
     return evaluator.evaluate(policy)
+
+
+def _marks(trial: Trial) -> list[int]:
+    return [trial.steps * mark // _MARKS for mark in range(1, _MARKS + 1)]
 
 
 def _final_seed(trial: Trial) -> int:
