@@ -75,19 +75,13 @@ class Keeper:
     def save_last(self, record: Record) -> None:
         """Waits for the checkpoint of a run that is ending. If a worker is lost just now, the state alone is kept."""
         self.begin(record)  # one that was under way is older, so it is never committed
-        if self.poll(_SILENT_SECONDS):
-            return
+        saved = self.poll(_SILENT_SECONDS)
         if self._saving:
             self._journal.display.say("The policy is saved. Saving the replay, so that the run can be resumed.")
-        if not self._finish():
-            self.save_without_replay(record)
-
-    def _finish(self) -> bool:
-        """Waits for a checkpoint that is being written, and says whether it was completed."""
         while self._saving:
-            if self.poll(0.2):
-                return True
-        return False
+            saved = self.poll(0.2)
+        if not saved:
+            self.save_without_replay(record)
 
     def save_without_replay(self, record: Record) -> None:
         """Takes milliseconds, for when the process may have only seconds left."""
