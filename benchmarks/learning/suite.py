@@ -28,6 +28,10 @@ def _minatar(game: str) -> gym.Env[Any, Any]:
     return BaseEnv(game)
 
 
+def _cliff_walking() -> gym.Env[Any, Any]:
+    return gym.make("CliffWalking-v1", max_episode_steps=200)
+
+
 SMALL = {
     "CartPole": Task("CartPole-v1", 100_000, 22, 495),
     "Acrobot": Task("Acrobot-v1", 200_000, -500, -80),
@@ -44,8 +48,14 @@ MINATAR = {  # the targets are Rainbow's training returns, read from the figures
         ("SpaceInvaders", "space_invaders", 2.9, 81),
     )
 }
-TASKS = SMALL | MINATAR | {"Pong": Task("ALE/Pong-v5", 4_000_000, -20.5, 18)}
-TASK_GROUPS = {"small": list(SMALL), "minatar": list(MINATAR)}
+HELD_OUT = {  # no default was chosen on these; the targets are Gymnasium's thresholds, and the cliff's shortest path
+    "FrozenLake": Task("FrozenLake-v1", 100_000, 0, 0.7),
+    "FrozenLake8x8": Task("FrozenLake8x8-v1", 200_000, 0, 0.85),
+    "Taxi": Task("Taxi-v4", 100_000, -190, 8),
+    "CliffWalking": Task(_cliff_walking, 100_000, -2070, -13),
+}
+TASKS = SMALL | HELD_OUT | MINATAR | {"Pong": Task("ALE/Pong-v5", 4_000_000, -20.5, 18)}
+TASK_GROUPS = {"small": list(SMALL), "held-out": list(HELD_OUT), "minatar": list(MINATAR)}
 
 # Every controller is off but the reward's scale and the support, without which no constants could suit every task.
 _FROZEN = {"gamma": 0.99, "per_alpha": 0.6, "rollout_steps": 16, "ppo_clip": 0.2, "ppo_ratio_clamp": 3}
