@@ -107,7 +107,9 @@ class _Settings(BaseSettings):
         description="Rows trained for each step taken; by default 16 up to 500,000 steps, falling to 4 at 8 million",
     )
     learning_starts: Count = Field(2048, ge=0, description="Steps before the first update")
-    n_step: Count = Field(3, ge=1, le=32, description="Steps summed into a return")
+    n_step: Count = Field(
+        3, ge=1, le=32, description="Steps summed into a return; 1 suits tasks where one stray action is very costly"
+    )
     hidden: Annotated[tuple[Width, ...] | None, NoDecode, BeforeValidator(_widths)] = Field(
         None,
         min_length=1,
