@@ -22,6 +22,11 @@ def has_gpu():
     return True
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes stay out of tests' names. An archive's hold the time, and parallel workers must collect the same names."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a CUDA device")
