@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from distrib.actors.actor import Actor
-from distrib.actors.environments import Environment
+from distrib.envs.environment import Environment
 from distrib.model.policy import Policy
 from distrib.pending import Done, Link
 from distrib.replay.shard import Shard

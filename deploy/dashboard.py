@@ -73,7 +73,7 @@ def _sections() -> dict[str, list[Panel]]:
     sections = {
         "Controllers": [panel for controller in CONTROLLERS for panel in _knob_and_signal(controller)],
         "Learning": [
-            _readings("Return", "episode_return", "eval_return"),
+            _readings("Return", "episode_return", "eval_return", "eval_standard_error"),
             *map(_signal, ("value_loss", "td_error", "mean_q", "ppo_loss")),
             _readings("Steps", "steps"),
             _readings("Updates", "updates"),

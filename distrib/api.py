@@ -13,7 +13,7 @@ def train(env: str | Callable[..., Any], settings: Settings | None = None, **cha
 
     Keywords are settings, and win over `settings`.
     """
-    from distrib.actors.environments import find
+    from distrib.envs.environment import find
     from distrib.run import session
 
     resolved: Settings = resolve({**(settings.model_dump() if settings else {}), **changes})

@@ -9,7 +9,7 @@ from typing import Any
 
 from distrib.errors import DistribError
 
-FORMAT = 1  # of run folders, checkpoints and policies
+FORMAT = 2  # of run folders, checkpoints and policies
 
 
 @contextmanager

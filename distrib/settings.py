@@ -81,7 +81,12 @@ class _Settings(BaseSettings):
     schedule: Annotated[Literal["ordered", "async"], Word] = Field(
         "ordered", description="'async' takes chunks as they arrive, and gives up repeatable weights"
     )
-    timeout: float = Field(120, gt=0, le=1e6, description="Seconds that a rollout, or a worker's start, may take")
+    timeout: float = Field(
+        120,
+        gt=0,
+        le=1e6,
+        description="Seconds that a rollout, or a worker's start, may take; more if the environment is slow",
+    )
     max_restarts: Count = Field(5, ge=0, description="Times in a row that a failing worker is replaced")
     checkpoint_every: float = Field(60, gt=0, description="Seconds between checkpoints")
 
@@ -119,9 +124,11 @@ class _Settings(BaseSettings):
     atoms: Count = Field(51, ge=2, le=256, description="Atoms of each return distribution")
 
     eval_every: Count | None = Field(
-        None, ge=1, description="Steps between evaluations; by default a twentieth of the run"
+        None, ge=0, description="Steps between evaluations; by default a twentieth of the run. 0 leaves only the last"
     )
-    eval_episodes: Count = Field(20, ge=1, le=100_000, description="Episodes in an evaluation")
+    eval_episodes: Count = Field(
+        20, ge=0, le=100_000, description="Episodes in an evaluation; the last plays more if it must. 0 turns all off"
+    )
     eval_max_steps: Count | None = Field(
         None,
         ge=1,
@@ -152,6 +159,12 @@ class _Settings(BaseSettings):
     @model_validator(mode="after")
     def _slots_are_in_range(self) -> Self:
         isv.changed(isv.defaults(), self.isv_changes())
+        return self
+
+    @model_validator(mode="after")
+    def _a_target_can_be_seen(self) -> Self:
+        if self.stop_at is not None and not self.eval_episodes:
+            raise ValueError("'stop_at' needs evaluations, and eval_episodes=0 turns them off.")
         return self
 
     def isv_changes(self) -> dict[str, Any]:

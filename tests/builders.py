@@ -1,5 +1,7 @@
 """Small networks, pages and learners for the tests."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from distrib import isv
@@ -7,6 +9,7 @@ from distrib.learner.backend import Shapes, State
 from distrib.learner.learner import Learner, Pace
 from distrib.model.convolution import Convolutions
 from distrib.model.network import Network
+from distrib.model.scales import AS_IS
 from distrib.replay.pages import PageFormat
 
 IMAGES = {
@@ -56,6 +59,13 @@ def make_state(shapes, seed=0, **slots):
     state = State.initial(weights, make_isv(**{"per_alpha": 0.6, "advantage_square": 0.05, "gap_warmup": 1, **slots}))
     state.target[:] += rng.normal(0, 0.02, network.size).astype(np.float32)
     return state
+
+
+def any_scales(first, seed=0):
+    """Random ones in place of those that a run would fit."""
+    rng, fitted = np.random.default_rng(seed), first.spreads != AS_IS
+    centres, spreads = np.float32([rng.normal(0, 0.3, len(first)), rng.lognormal(0, 0.5, len(first))]) * fitted
+    return replace(first, centres=centres, spreads=spreads)
 
 
 def random_pages(page_format, count, seed=0, bins=0):

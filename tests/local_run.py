@@ -1,12 +1,20 @@
 """A run in this process, on a small network."""
 
+from contextlib import closing
+
 from benchmarks.in_process import InProcessRun, LocalLink
-from distrib.actors.environments import Environment, find
+from distrib.actors.evaluator import Evaluator
+from distrib.envs.environment import Environment, find
 from distrib.run.plan import Resources, make_plan
 from distrib.settings import Settings
 
 LAPTOP = Resources(cpus=8, gpus=0, memory=8e9, largest_node_memory=8e9, nodes=1)
 SMALL = {"hidden": (32, 32), "batch": 32, "replay_ratio": 4, "learning_starts": 256}
+
+
+def evaluated(env, policy, episodes, seed=0):
+    with closing(Evaluator(find(env), episodes)) as evaluator:
+        return evaluator.evaluate(policy, episodes, seed)
 
 
 class LocalRun(InProcessRun):

@@ -6,7 +6,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from distrib.actors.environments import Factory
+from benchmarks.learning import units
+from distrib.envs.lookup import Factory
 from distrib.settings import parse_assignments
 
 
@@ -54,8 +55,16 @@ HELD_OUT = {  # no default was chosen on these; the targets are Gymnasium's thre
     "Taxi": Task("Taxi-v4", 100_000, -190, 8),
     "CliffWalking": Task(_cliff_walking, 100_000, -2070, -13),
 }
-TASKS = SMALL | HELD_OUT | MINATAR | {"Pong": Task("ALE/Pong-v5", 4_000_000, -20.5, 18)}
-TASK_GROUPS = {"small": list(SMALL), "held-out": list(HELD_OUT), "minatar": list(MINATAR)}
+UNITS = {  # a choice is right or wrong, 20 times in an episode
+    "CartPoleInOddUnits": Task(units.cartpole_in_odd_units, 100_000, 22, 475),
+    "LateInput": Task(units.LateInput, 100_000, 10, 19),
+    "RareInput": Task(units.RareInput, 100_000, 0, 19),
+    "DriftingInput": Task(units.DriftingInput, 100_000, 10, 19),
+    "BesideLargeNoise": Task(units.BesideLargeNoise, 100_000, 2.5, 19),
+    "DimPicture": Task(units.DimPicture, 20_000, 10, 19),
+}
+TASKS = SMALL | HELD_OUT | UNITS | MINATAR | {"Pong": Task("ALE/Pong-v5", 4_000_000, -20.5, 18)}
+TASK_GROUPS = {"small": list(SMALL), "held-out": list(HELD_OUT), "units": list(UNITS), "minatar": list(MINATAR)}
 
 # Every controller is off but the reward's scale and the support, without which no constants could suit every task.
 _FROZEN = {"gamma": 0.99, "per_alpha": 0.6, "rollout_steps": 16, "ppo_clip": 0.2, "ppo_ratio_clamp": 3}

@@ -3,19 +3,19 @@
 import tempfile
 import time
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import ray
-from gymnasium.wrappers.vector import TransformReward
 
 from benchmarks.in_process import InProcessRun
 from benchmarks.learning.suite import TASKS, settings_of
 from distrib import Policy, isv, load_policy
-from distrib.actors.environments import Environment, find
-from distrib.actors.evaluation import Evaluation, Evaluator
+from distrib.actors.evaluation import Evaluation
+from distrib.actors.evaluator import MOST_COPIES, Evaluator
+from distrib.envs.batch import Batch, Step
+from distrib.envs.environment import Environment, find
 from distrib.run import session
 from distrib.run.folder import RunFolder, read_lines
 from distrib.run.plan import Resources, make_plan
@@ -50,12 +50,12 @@ def in_process(trial: Trial, resources: Resources) -> Result:
     started, (plain, scaled, factor, given) = time.perf_counter(), _prepared(trial)
     settings = checked({"actors": -(-trial.steps // _STEPS_FOR_AN_ACTOR), **given})
     run = InProcessRun(scaled, make_plan(settings, scaled.spaces, resources))
-    evaluator, curve, marks = Evaluator(plain, _EPISODES_AT_A_MARK, None, trial.seed + 10**6), [], []
+    evaluator, curve, marks = Evaluator(plain, _EPISODES_AT_A_MARK), [], []
     for steps in _marks(trial):
-        curve.append(evaluator.evaluate(run.advance(steps).policy).mean_return)
+        curve.append(evaluator.evaluate(run.advance(steps).policy, _EPISODES_AT_A_MARK, trial.seed + 10**6).mean_return)
         marks.append(isv.named(run.report.snapshot.isv))
     seconds, training = time.perf_counter() - started, run.report.status.episode_return
-    final = Evaluator(plain, FINAL_EPISODES, None, _final_seed(trial)).evaluate(run.policy).mean_return
+    final = Evaluator(plain, MOST_COPIES).evaluate(run.policy, FINAL_EPISODES, _final_seed(trial)).mean_return
     return _result(trial, marks, final, curve, training and training / factor, seconds)
 
 
@@ -74,17 +74,29 @@ def whole(trial: Trial) -> Result:
     known = np.transpose([(line["steps"], line["mean_return"] / factor) for line in evaluations])
     curve = np.interp(_marks(trial), *known).tolist()
     episodes = FINAL_EPISODES // _FINAL_PARTS
-    parts = [
-        Evaluator(plain, episodes, None, _final_seed(trial) + first) for first in range(0, FINAL_EPISODES, episodes)
-    ]
-    played = ray.get([_evaluate.remote(part, policy) for part in parts])
+    seeds = range(_final_seed(trial), _final_seed(trial) + FINAL_EPISODES, episodes)
+    played = ray.get([_evaluate.remote(plain, policy, episodes, seed) for seed in seeds])
     final = float(np.mean([part.mean_return for part in played]))
     return _result(trial, marks, final, curve, training and training / factor, seconds)
 
 
 @ray.remote
-def _evaluate(evaluator: Evaluator, policy: Policy) -> Evaluation:
-    return evaluator.evaluate(policy)
+def _evaluate(environment: Environment, policy: Policy, episodes: int, seed: int) -> Evaluation:
+    return Evaluator(environment, episodes).evaluate(policy, episodes, seed)
+
+
+class _Rewarded:
+    """A batch of environments whose rewards are multiplied."""
+
+    def __init__(self, batch: Batch, factor: float) -> None:
+        self._batch, self._factor = batch, factor
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batch, name)
+
+    def step(self, *arguments: Any) -> Step:
+        step = self._batch.step(*arguments)
+        return replace(step, rewards=step.rewards * self._factor)
 
 
 def _marks(trial: Trial) -> list[int]:
@@ -98,7 +110,7 @@ def _final_seed(trial: Trial) -> int:
 def _prepared(trial: Trial) -> tuple[Environment, Environment, float, dict[str, Any]]:
     given = {"steps": trial.steps, "seed": trial.seed, **settings_of(trial.variant)}
     plain, factor = find(TASKS[trial.task].env), float(given.pop("rewards", 1))
-    scaled = replace(plain, make=lambda count: TransformReward(plain.make(count), partial(np.multiply, factor)))
+    scaled = plain if factor == 1 else replace(plain, make=lambda count: _Rewarded(plain.make(count), factor))
     return plain, scaled, factor, given
 
 

@@ -1,15 +1,17 @@
 """An actor: a vector of environments, stepped with batched inference and cut into pages."""
 
-from dataclasses import dataclass
-from typing import Any
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from distrib.actors.environments import Environment, legal_in
 from distrib.actors.tally import Tally
 from distrib.actors.wandering import Wandering
-from distrib.isv import Isv, at
+from distrib.actors.writer import PageWriter
+from distrib.envs.batch import View
+from distrib.envs.environment import Environment
+from distrib.envs.generators import GlobalGenerators
+from distrib.isv import at
 from distrib.model.acting import sample_policy, thompson
 from distrib.model.argmax import Mask, support
 from distrib.model.gates import allowed_actions
@@ -17,6 +19,7 @@ from distrib.model.network import Floats, Network, Parameters
 from distrib.model.snapshot import Snapshot
 from distrib.model.spaces import Spaces
 from distrib.replay.pages import Chunk, PageFormat
+from distrib.threads import one_thread
 
 
 @dataclass(frozen=True)
@@ -38,60 +41,61 @@ class ActorSpec:
 
 class Actor:
     def __init__(self, environment: Environment, spec: ActorSpec, index: int, seed: np.random.SeedSequence) -> None:
-        threadpool_limits(1)
         self._spec = spec
         self._rng = np.random.default_rng(seed)
         self._by_policy, self._wandering = spec.by_policy(index), Wandering(spec.rungs(index))
         self._tally = Tally(spec.envs)
-        self._envs = environment.make(spec.envs)
-        self._observe(*self._envs.reset(seed=int(self._rng.integers(2**31 - spec.envs))))
-        self._resetting = np.zeros(spec.envs, bool)  # the next step only resets these
-        self._ages = np.zeros(spec.envs, np.intp)  # steps since each was reset
+        self._ended = np.zeros(spec.envs, bool)  # in the latest step
+        self._resetting = self._ended  # the next step only resets these
+        env_seed = int(self._rng.integers(2**31 - spec.envs))
+        self._generators = GlobalGenerators(env_seed)
+        with self._generators.installed(), ExitStack() as opened:
+            self._envs = opened.enter_context(closing(environment.make(spec.envs)))
+            self._see(self._envs.reset(env_seed))
+            opened.pop_all()
+        self._writer = PageWriter(spec.page_format, self._by_policy, self._observations, self._legal)
 
     def rollout(self, snapshot: Snapshot, pages_per_env: int) -> Chunk:
-        spec, page_format = self._spec, self._spec.page_format
-        parameters = spec.network.parameters(snapshot.weights)
-        pages = page_format.blank(pages_per_env * spec.envs)
-        for page in pages.reshape(pages_per_env, spec.envs):
-            page["by_policy"] = self._by_policy
-            by_step = {name: page[name].swapaxes(0, 1) for name in page.dtype.names or () if page[name].ndim > 1}
-            for step in range(page_format.steps):
-                seen = self._observations, self._ages
-                for name, values in self._step(parameters, snapshot.isv).items():
-                    by_step[name][step] = values
-                page_format.put_observations(page, step, *seen)
-            page_format.put_observations(page, page_format.steps, self._observations, self._ages)
-            by_step["legal"][-1] = self._legal
-        return Chunk(pages, self._tally.take())
+        parameters, count = self._spec.network.parameters(snapshot.weights), pages_per_env * self._spec.envs
+        with self._generators.installed(), one_thread():
+            while self._writer.full_pages < count:
+                self._step(parameters, snapshot)
+        pages = self._writer.take(count)
+        return Chunk(pages, replace(self._tally.take(), steps=int(np.count_nonzero(pages["valid"]))))
 
-    def _step(self, parameters: Parameters, isv: Isv) -> dict[str, Any]:
-        """Steps every environment, and gives that row of their pages, by field."""
-        network, spaces, rng, valid = self._spec.network, self._spec.spaces, self._rng, ~self._resetting
+    def close(self) -> None:
+        self._envs.close()
+
+    def _step(self, parameters: Parameters, snapshot: Snapshot) -> None:
+        """Steps every environment, and adds that row to their pages."""
+        network, spaces, isv, rng = self._spec.network, self._spec.spaces, snapshot.isv, self._rng
+        valid, inputs = ~self._resetting, self._observations
         with np.errstate(all="ignore"):  # the learner counts and skips what is not finite
-            inputs = self._observations
-            outputs = network.forward(parameters, inputs)
+            outputs = network.forward(parameters, snapshot.scales.apply(inputs))
             allowed = allowed_actions(outputs, inputs, self._legal, isv) if spaces.trading else self._legal
             drawn, best = thompson(outputs.value_logits, support(isv, network.atoms), allowed, isv[at.kappa], rng)
             sampled, log_probs = sample_policy(outputs.policy_logits, allowed, rng)
-        actions = np.where(self._by_policy, sampled, self._wandering.over(drawn, allowed, ~valid, isv, rng))
-        row = {"legal": self._legal, "actions": actions, "valid": valid}
+        actions = np.where(self._by_policy, sampled, self._wandering.over(drawn, allowed, self._ended, isv, rng))
+        row = {"actions": actions, "valid": valid, "log_probs": np.where(self._by_policy, log_probs, 0)}
         if spaces.trading:
             row |= {"gated": self._legal & ~allowed, "labels": self._info["forecast_label"]}
 
-        observations, rewards, terminated, truncated, info = self._envs.step(actions + spaces.first_action)
-        self._observe(observations, info)
-        self._resetting, self._ages = np.logical_or(terminated, truncated), (self._ages + 1) * valid
+        step = self._envs.step(actions + spaces.first_action)
+        self._ended = step.ended
         self._tally.choices(valid & ~self._by_policy & (allowed.sum(axis=1) > 1), drawn != best)
-        self._tally.step(valid, rewards, np.asarray(terminated, bool), self._resetting, isv[at.gamma])
+        self._tally.step(valid, step.rewards, step.terminated, self._ended, isv[at.gamma])
         if spaces.trading:
-            self._tally.trades(valid, info["closed_trades"], row["gated"])
-        return row | {
-            "rewards": rewards,
-            "terminated": terminated,
-            "log_probs": np.where(self._by_policy, log_probs, 0),
-        }
+            self._tally.trades(valid, step.view.info["closed_trades"], row["gated"])
+        row |= {"rewards": step.rewards, "terminated": step.terminated}
+        self._see(step.view)
+        self._writer.add(row, self._observations, self._legal)
+        if step.restart is None:
+            self._resetting = self._ended
+        elif self._ended.any():  # their next episodes have begun, so the row between the two is written now
+            self._see(step.restart)
+            between = {name: np.zeros_like(values) for name, values in row.items()}
+            self._writer.add(between, self._observations, self._legal, only=self._ended)
 
-    def _observe(self, observations: Any, info: dict[str, Any]) -> None:
-        spaces, envs = self._spec.spaces, self._spec.envs
-        self._observations = spaces.encode_batch(observations, envs)
-        self._legal, self._info = legal_in(info, envs, spaces.actions), info
+    def _see(self, view: View) -> None:
+        spaces = self._spec.spaces
+        self._observations, self._legal, self._info = view.encoded(spaces), view.legal(spaces), view.info

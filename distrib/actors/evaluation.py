@@ -1,23 +1,19 @@
-"""Playing whole episodes with a greedy policy."""
+"""What some whole episodes of one policy came to."""
 
-from collections.abc import Sequence
-from contextlib import closing
+import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from numpy.typing import NDArray
 
-from distrib.actors.environments import Environment, legal_in
-from distrib.model.acting import Head
-from distrib.model.policy import Policy
-
-STEP_CAP = 27_000  # for an environment with no time limit; the customary cap of an Atari episode
-_SIDE_BY_SIDE = 50
+PRECISION = 0.05  # of a thorough evaluation: its standard error, over the gap between its mean and random play's
 
 
 @dataclass(frozen=True)
 class Evaluation:
     mean_return: float
+    standard_error: float | None  # of that mean; one episode gives none
     std_return: float
     min_return: float
     max_return: float
@@ -35,47 +31,49 @@ class Evaluation:
             f"{self.max_steps:,} steps (the setting eval_max_steps)."
         )
 
+    def sure_gap_to(self, other: Self) -> float:
+        """The distance between the two means, less two standard errors of it."""
+        noise = math.hypot(self.standard_error or 0, other.standard_error or 0)
+        return max(abs(self.mean_return - other.mean_return) - 2 * noise, 0)
 
-class Evaluator:
-    def __init__(self, environment: Environment, episodes: int, max_steps: int | None, seed: int) -> None:
-        self._environment, self._episodes, self._seed = environment, episodes, seed
-        self._max_steps = max_steps or environment.time_limit or STEP_CAP
+    def is_precise_beside(self, random_play: Self) -> bool:
+        return self.standard_error is not None and self.standard_error <= PRECISION * self.sure_gap_to(random_play)
 
-    def best_of(self, policy: Policy, heads: Sequence[Head]) -> tuple[Head, Evaluation]:
-        results = [(head, self.evaluate(policy._with_head(head))) for head in heads]
-        return max(results, key=lambda result: result[1].mean_return)
 
-    def evaluate(self, policy: Policy) -> Evaluation:
-        """Every episode that starts is played to its end, so short ones are not favoured."""
-        if self._environment.play:
-            with threadpool_limits(1):
-                total, steps = self._environment.play(policy)
-            return Evaluation(total, 0, total, total, steps, episodes=1, capped_episodes=0, max_steps=steps)
-        rounds = -(-self._episodes // _SIDE_BY_SIDE)
-        count = -(-self._episodes // rounds)
-        returns, lengths = np.zeros((2, rounds, count))
-        playing = (np.arange(rounds * count) < self._episodes).reshape(rounds, count)
-        spaces = self._environment.spaces
-        with closing(self._environment.make(count)) as envs, threadpool_limits(1):
-            for turn in range(rounds):
-                observations, info = envs.reset(seed=self._seed + turn * count)
-                for _ in range(self._max_steps):
-                    legal = legal_in(info, count, spaces.actions)
-                    actions = policy._act_encoded(spaces.encode_batch(observations, count), legal)
-                    observations, rewards, terminated, truncated, info = envs.step(actions)
-                    returns[turn] += np.where(playing[turn] & np.isfinite(rewards), rewards, 0)
-                    lengths[turn] += playing[turn]
-                    playing[turn] &= ~np.logical_or(terminated, truncated)
-                    if not playing[turn].any():
-                        break
-        played = returns.ravel()[: self._episodes]
+@dataclass(frozen=True)
+class Episodes:
+    returns: NDArray[np.float64]
+    lengths: NDArray[np.intp]
+    capped: NDArray[np.bool_]
+
+    @staticmethod
+    def zeros(count: int) -> "Episodes":
+        return Episodes(np.zeros(count), np.zeros(count, np.intp), np.zeros(count, bool))
+
+    def __len__(self) -> int:
+        return len(self.returns)
+
+    def __add__(self, later: Self) -> "Episodes":
+        return Episodes(
+            np.append(self.returns, later.returns),
+            np.append(self.lengths, later.lengths),
+            np.append(self.capped, later.capped),
+        )
+
+    def first(self, count: int) -> "Episodes":
+        return Episodes(self.returns[:count], self.lengths[:count], self.capped[:count])
+
+    def summed_up(self, max_steps: int) -> Evaluation:
+        returns = self.returns
+        spread = float((returns - returns[0]).std())  # exactly 0 if all are equal
         return Evaluation(
-            mean_return=float(played.mean()),
-            std_return=float(played.std()),
-            min_return=float(played.min()),
-            max_return=float(played.max()),
-            mean_length=float(lengths.sum() / self._episodes),
-            episodes=self._episodes,
-            capped_episodes=int(playing.sum()),
-            max_steps=self._max_steps,
+            mean_return=float(returns.mean()),
+            standard_error=spread / math.sqrt(len(self) - 1) if len(self) > 1 else None,
+            std_return=spread,
+            min_return=float(returns.min()),
+            max_return=float(returns.max()),
+            mean_length=float(self.lengths.mean()),
+            episodes=len(self),
+            capped_episodes=int(self.capped.sum()),
+            max_steps=max_steps,
         )

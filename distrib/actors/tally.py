@@ -25,7 +25,6 @@ class Tally:
         self._returns += rewards
         self._lengths += valid
         self._discounted = np.where(valid, gamma * self._discounted + rewards, self._discounted)
-        sums["steps"] += int(np.count_nonzero(valid))
         sums["return_high"] = max(sums["return_high"], float(self._discounted.max()))
         sums["return_low"] = min(sums["return_low"], float(self._discounted.min()))
         if ended.any():
@@ -41,6 +40,6 @@ class Tally:
         self._sums["gated_steps"] += float(gated[valid].sum() / gated.shape[1])
 
     def take(self) -> Behaviour:
-        """The sums since the last call."""
+        """The sums since the last call, but for the steps, which are counted in the pages."""
         behaviour, self._sums = Behaviour(**self._sums), asdict(Behaviour())
         return behaviour

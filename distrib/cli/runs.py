@@ -1,7 +1,9 @@
 """The commands that start, continue and use a run."""
 
 import json
+import math
 import sys
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -26,6 +28,8 @@ from distrib.cli.options import (
     given,
 )
 from distrib.settings import parse_assignments, resolve
+
+_EPISODES, _PATIENCE = 100, 120  # of `eval` by default: episodes, and seconds
 
 app = typer.Typer(
     help="Fast distributional reinforcement learning that sets its own hyperparameters.",
@@ -74,7 +78,10 @@ def resume(
 @app.command("eval")
 def evaluate(
     run: Run,
-    episodes: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="Episodes to play.")] = 100,
+    episodes: Annotated[
+        int | None,
+        typer.Option(min=1, max=100_000, metavar="N", help="By default 100, or as many as two minutes allow."),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="S", help="Seed of the episodes.")] = 0,
     final: Annotated[bool, typer.Option("--final", help="Play the final policy, not the best.")] = False,
     max_steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="Cap on an episode's steps.")] = None,
@@ -82,9 +89,11 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Play a run's best policy. A market run plays its validation span."""
-    from distrib.actors.evaluation import Evaluator
+    from distrib.actors.evaluator import Evaluator
     from distrib.model.policy import load_policy
+    from distrib.monitoring.scores import Score
     from distrib.run.folder import RunFolder
+    from distrib.run.plan import evaluation_copies
 
     folder = RunFolder(run)
     description = folder.description()
@@ -97,14 +106,21 @@ def evaluate(
         study, fold = Study.stored_in(folder)
         environment = study.environment(study.books(), fold)
     environment = environment.encoded_as(policy._spaces)
-    result = Evaluator(environment, episodes, max_steps or description.settings.eval_max_steps, seed).evaluate(policy)
+    asked, settings = episodes or _EPISODES, description.settings
+    copies = evaluation_copies(settings, asked, environment.timing)
+    for notice in environment.notices:
+        print(notice, file=sys.stderr)
+    with closing(Evaluator(environment, copies, max_steps or settings.eval_max_steps)) as evaluator:
+        result = evaluator.evaluate(policy, asked, seed, patience=math.inf if episodes else _PATIENCE)
     if result.cap_notice:
         print(result.cap_notice, file=sys.stderr)
+    if result.episodes < asked and not environment.play:
+        print(f"Time ran out after {result.episodes:,} episodes. With --episodes, all are played.", file=sys.stderr)
     if as_json:
         print(json.dumps(asdict(result)))
     else:
         print(
-            f"Mean return {result.mean_return:.5g} over {result.episodes} episodes "
+            f"Mean return {Score(result.mean_return, result.standard_error)} over {result.episodes} episodes "
             f"(standard deviation {result.std_return:.3g}, from {result.min_return:.5g} to {result.max_return:.5g})"
         )
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from distrib.isv import Isv
 from distrib.model.network import Network
+from distrib.model.scales import UNSCALED, Scales
 from distrib.model.snapshot import Snapshot
 from distrib.pending import Pending
 from distrib.replay.pages import Behaviour, PageFormat, Pages
@@ -69,10 +70,15 @@ class State:
     second_moment: NDArray[np.float32]
     isv: Isv
     counters: Counters = field(default_factory=Counters)
+    scales: Scales = UNSCALED
 
     @staticmethod
-    def initial(weights: NDArray[np.float32], isv: Isv) -> "State":
-        return State(weights, weights.copy(), np.zeros_like(weights), np.zeros_like(weights), isv)
+    def initial(weights: NDArray[np.float32], isv: Isv, scales: Scales = UNSCALED) -> "State":
+        return State(weights, weights.copy(), np.zeros_like(weights), np.zeros_like(weights), isv, scales=scales)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.weights, self.isv, self.scales)
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,9 @@ class Backend(Protocol):
 
     def update(self, count: int, behaviour: Behaviour) -> None:
         """Runs `count` ≥ 1 updates. The controllers of the first take in `behaviour`."""
+
+    def rescale(self, scales: Scales) -> None:
+        """For the updates and the snapshots that follow."""
 
     def read(self) -> Pending[Reading]: ...
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from distrib.learner.backend import Backend, Errors, Placement, Shapes
+from distrib.learner.scaler import Scaler
 from distrib.pending import Pending
 from distrib.replay.pages import NO_SERIAL, Behaviour, Pages, Serials
 
@@ -18,8 +19,8 @@ class Pace:
 class Learner:
     """A first-in, first-out pool of pages, and the updates that each step of experience pays for."""
 
-    def __init__(self, backend: Backend, shapes: Shapes, pace: Pace) -> None:
-        self.backend = backend
+    def __init__(self, backend: Backend, shapes: Shapes, pace: Pace, scaler: Scaler | None = None) -> None:
+        self.backend, self.scaler = backend, scaler
         self.steps = 0
         self.serials = np.full(shapes.pool_pages, NO_SERIAL, np.int64)  # of the page in each slot
         self._shapes, self._pace = shapes, pace
@@ -38,6 +39,8 @@ class Learner:
 
     def insert(self, pages: Pages, serials: Serials, new_pages: int) -> None:
         """The first `new_pages` come from an actor, and the rest from the store."""
+        if self.scaler and new_pages and self.scaler.watch(pages[:new_pages]):
+            self.backend.rescale(self.scaler.scales)
         ring = self._shapes.fresh_pages
         slots = (self._inserted + np.arange(len(pages))) % len(self.serials)
         fresh = np.flatnonzero(pages["by_policy"][:new_pages])[-ring:] if ring else slots[:0]

@@ -10,7 +10,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from distrib.actors.environments import Environment, describe
+from distrib.envs.describe import describe
+from distrib.envs.environment import Environment
+from distrib.envs.vectors import Vector
 from distrib.learner.devices import cuda_device
 from distrib.market.device.rollouts import DeviceRollouts
 from distrib.market.play import agent, play
@@ -59,13 +61,17 @@ class MarketEnv(VectorEnv[Observations, NDArray[np.integer[Any]], NDArray[Any]])
 
 
 def market_environment(name: str, training: Tape, validation: Tape, terms: Terms, episode_steps: int) -> Environment:
-    make = partial(MarketEnv, training, terms, episode_steps)
-    spaces = describe(make(1))
-    centres, spreads = _scales(training, terms)
-    spaces = replace(spaces, parts=(replace(spaces.parts[0], centres=centres, spreads=spreads),), trading=True)
+    make = partial(_make, training, terms, episode_steps)
+    batch = make(1)
+    spaces = describe(batch.observation_space, batch.action_space)
+    spaces = replace(spaces, trading=True, own_scales=_scales(training, terms))
     validate = partial(_validate, validation, terms, episode_steps)
     on_gpu = partial(_on_gpu, training, terms, episode_steps)
     return Environment(name, False, make, spaces, episode_steps, play=validate, on_gpu=on_gpu)
+
+
+def _make(tape: Tape, terms: Terms, episode_steps: int, count: int) -> Vector:
+    return Vector(MarketEnv(tape, terms, episode_steps, count))
 
 
 def _on_gpu(*arguments: Any) -> DeviceRollouts:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distrib.actors.environments import Environment
+from distrib.envs.environment import Environment
 from distrib.errors import DistribError
 from distrib.market.books import Books
 from distrib.market.environment import market_environment

@@ -1,5 +1,6 @@
 """How actions are chosen: tempered Thompson sampling, sampling the policy head, and greedily."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -12,13 +13,30 @@ from distrib.model.network import Floats, Outputs
 Actions = NDArray[np.intp]
 Head = Literal["q", "policy"]
 
+MASK_FORM = "A mask has one entry for each action: 1 or True if it is legal, and 0 or False if not."
+
 
 def legal_actions(mask: ArrayLike, actions: int) -> Mask:
     """[rows, actions]. A state with no legal action, as many terminal states are, allows them all."""
-    legal = np.asarray(mask).astype(bool)
-    if legal.shape[1:] != (actions,):
-        raise DistribError(f"action_mask has shape {legal.shape[1:]}, but there are {actions} actions")
+    given = np.asarray(mask)
+    if given.shape[1:] != (actions,):
+        raise DistribError(f"action_mask has shape {given.shape[1:]}, but there are {actions} actions. {MASK_FORM}")
+    if given.dtype.kind not in "bu":
+        if given.dtype.kind not in "ifO":
+            raise DistribError(f"action_mask holds {given.dtype.name} values. {MASK_FORM}")
+        given = given.astype(np.float64)
+        if (odd := ~((given >= 0) & (given < np.inf))).any():  # such as 0 and -inf, which would be read backwards
+            raise DistribError(f"action_mask holds {given[odd][0]:g}. {MASK_FORM}")
+    legal = given.astype(bool)
     return legal | ~legal.any(axis=1, keepdims=True)
+
+
+def legal_under(masks: Iterable[ArrayLike | None], rows: int, actions: int) -> Mask:
+    """What all of the masks allow. One that is None allows everything."""
+    given = [legal_actions(mask, actions) for mask in masks if mask is not None]
+    if len(given) > 1:
+        return legal_actions(np.logical_and.reduce(given), actions)
+    return given[0] if given else np.ones((rows, actions), bool)
 
 
 def pick(scores: Floats, legal: Mask) -> Actions:

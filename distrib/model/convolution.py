@@ -61,7 +61,7 @@ class Convolutions:
 
     @staticmethod
     def suiting(planes: int, height: int, width: int, brightest: float) -> "Convolutions":
-        """A grid's cells are codes, whatever bound its space declares, so only a picture is scaled."""
+        """A picture is divided by about `brightest`. Give 1 for an image that `Scales` has seen to already."""
         if min(height, width) < SMALLEST_PICTURE:
             return Convolutions(planes, height, width, 1.0, FOR_GRIDS)
         scale = 2.0 ** -int(np.ceil(np.log2(brightest))) if 1 < brightest <= 2**16 else 1.0

@@ -15,7 +15,8 @@ from distrib.model.convolution import Convolutions, Filters
 from distrib.model.gaps import penalty_share, widest_gap
 from distrib.model.network import NORM_EPSILON
 from distrib.model.policy import Policy
-from distrib.model.spaces import SCALED_LIMIT, Image, Part
+from distrib.model.scales import SCALED_LIMIT, Scales
+from distrib.model.spaces import Image, Part
 
 _OPSET, _IR_VERSION = 17, 8  # the oldest with LayerNormalization, so that old runtimes can load it
 
@@ -48,11 +49,14 @@ def export_onnx(policy: Policy, path: Path) -> Path:
     spaces, network, isv = policy._spaces, policy._network, policy._snapshot.isv
     parameters, graph = network.parameters(policy._snapshot.weights), _Graph()
 
-    encoded = []
+    scales, joined = policy._snapshot.scales, []
     if spaces.image and network.convolutions:
-        encoded.append(_convolved(graph, spaces.parts[0], spaces.image, network.convolutions, parameters.filters))
-    encoded += [_encoded(graph, part) for part in spaces.parts[len(encoded) :]]
-    features = inputs = graph("Concat", *encoded, axis=1)
+        image = _scaled_image(graph, spaces.parts[0], spaces.image, scales)
+        joined.append(_convolved(graph, image, network.convolutions, parameters.filters))
+    if others := [_encoded(graph, part) for part in spaces.parts[len(joined) :]]:
+        inputs = graph("Concat", *others, axis=1)
+        joined.append(_scaled_numbers(graph, inputs, scales))
+    features = graph("Concat", *joined, axis=1)
     for layer in parameters.torso:
         sums = graph("Gemm", features, layer.weight, layer.bias)
         features = graph("Relu", graph("LayerNormalization", sums, layer.gain, layer.shift, epsilon=NORM_EPSILON))
@@ -69,8 +73,11 @@ def export_onnx(policy: Policy, path: Path) -> Path:
         allowed = _allowed(graph, inputs, policy_logits, forecast_logits, network.actions, isv)
         scores = graph("Where", allowed, scores, np.float32(-np.inf))
     rivals = values
-    if spaces.masked:
-        legal = graph.input("action_mask", "bool", (network.actions,))
+    masks = [graph.input("action_mask", "bool", (network.actions,))] if spaces.masked else []
+    if part := spaces.mask_part:
+        masks.append(graph("Cast", graph("Flatten", part.name, axis=1), to=TensorProto.BOOL))
+    if masks:
+        legal = graph("And", *masks) if len(masks) > 1 else masks[0]
         rivals = _masked(graph, values, legal)
         scores = rivals if scores == values else _masked(graph, scores, legal)
     gaps = graph("Clip", graph("Sub", graph("ReduceMax", rivals, axes=[1]), values), np.float32(0), widest_gap(isv))
@@ -105,21 +112,39 @@ def _encoded(graph: _Graph, part: Part) -> str:
             [start + np.arange(count) for start, count in zip(part.starts, part.counts, strict=True)]
         )
         values = graph("Equal", graph("Gather", graph("Cast", values, to=TensorProto.INT64), element, axis=1), category)
+    if part.centres:  # in doubles, as the centre is there to save the digits that a float would lose
+        centres, spreads = part.scaling.astype(np.float64)
+        values = graph("Div", graph("Sub", graph("Cast", values, to=TensorProto.DOUBLE), centres), spreads)
     values = graph("Cast", values, to=TensorProto.FLOAT)
-    if part.centres:
-        values = graph("Div", graph("Sub", values, part.scaling[0]), part.scaling[1])
     if part.centres and part.clipped:
         values = graph("Clip", values, np.float32(-SCALED_LIMIT), np.float32(SCALED_LIMIT))
     return values
 
 
-def _convolved(
-    graph: _Graph, part: Part, image: Image, convolutions: Convolutions, parameters: tuple[Filters, ...]
-) -> str:
-    """[batch, features], as `Convolutions.forward` gives."""
+def _scaled_numbers(graph: _Graph, inputs: str, scales: Scales) -> str:
+    """`Scales.apply`, for the inputs that are no pixels."""
+    if not len(scales):
+        return inputs
+    centres, divisors, is_scaled = (operand[scales.planes :] for operand in scales.operands)
+    squashed = graph("Asinh", graph("Div", graph("Sub", inputs, centres), divisors))
+    return graph(
+        "Where", is_scaled, graph("Clip", squashed, np.float32(-SCALED_LIMIT), np.float32(SCALED_LIMIT)), inputs
+    )
+
+
+def _scaled_image(graph: _Graph, part: Part, image: Image, scales: Scales) -> str:
+    """[batch, planes, height, width], as `Scales.apply` gives."""
     values = graph("Cast", graph.input(part.name, part.dtype, part.shape), to=TensorProto.FLOAT)
     values = graph("Transpose", values, perm=[0, *(1 + axis for axis in image.axes)])
     values = graph("Reshape", values, np.array([0, image.planes, image.height, image.width]))
+    if not len(scales):
+        return values
+    centres, divisors, _ = (operand[: scales.planes, None, None] for operand in scales.operands)
+    return graph("Div", graph("Sub", values, centres), divisors)
+
+
+def _convolved(graph: _Graph, values: str, convolutions: Convolutions, parameters: tuple[Filters, ...]) -> str:
+    """[batch, features], as `Convolutions.forward` gives."""
     values = graph("Mul", values, np.float32(convolutions.scale))
     for depth, (filters, (_, _, stride)) in enumerate(zip(parameters, convolutions.sizes, strict=True)):
         weight = convolutions.unfolded_weight(depth, filters.weight)

@@ -74,6 +74,15 @@ class Network:
         return self.convolutions.pixels if self.convolutions else 0
 
     @property
+    def planes(self) -> int:
+        return self.convolutions.planes if self.convolutions else 0
+
+    @property
+    def scale_entries(self) -> int:
+        """Of `Scales`: one for each plane, and one for each input that is no pixel."""
+        return self.planes + self.inputs - self.pixels
+
+    @property
     def features(self) -> int:
         return self.convolutions.features if self.convolutions else 0
 
@@ -144,7 +153,7 @@ class Network:
         return flat
 
     def forward(self, parameters: Parameters, inputs: NDArray[Any]) -> Outputs:
-        """inputs [rows, inputs], as `Spaces` encodes them."""
+        """inputs [rows, inputs], as `Spaces` encodes them and `Scales` then scales them."""
         dtype, traces = parameters.head_weight.dtype, []
         convolution_inputs: tuple[Floats, ...] = ()
         if self.convolutions:

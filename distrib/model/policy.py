@@ -1,7 +1,9 @@
 """A trained policy, and its file."""
 
+import hashlib
 import json
 import os
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,11 +16,12 @@ from numpy.typing import ArrayLike, NDArray
 from distrib import isv
 from distrib.errors import DistribError
 from distrib.files import FORMAT, versioned, write_atomically
-from distrib.model.acting import Actions, Head, greedy, legal_actions
+from distrib.model.acting import Actions, Head, greedy, legal_under
 from distrib.model.argmax import Mask, support
 from distrib.model.convolution import Convolutions
 from distrib.model.gates import allowed_actions
-from distrib.model.network import Network
+from distrib.model.network import Network, Outputs, Parameters
+from distrib.model.scales import Scales
 from distrib.model.snapshot import Snapshot
 from distrib.model.spaces import Image, Part, Spaces
 
@@ -32,20 +35,40 @@ class Policy:
         self._spaces, self._network, self._snapshot, self._head = spaces, network, snapshot, head
 
     def act(self, observation: Any, action_mask: ArrayLike | None = None) -> int:
-        """The action to pass to `env.step`. Give `info["action_mask"]` if the environment has one."""
-        mask = np.ones(self._spaces.actions) if action_mask is None else np.asarray(action_mask)
-        legal = legal_actions(mask[None], self._spaces.actions)
-        return int(self._act_encoded(self._spaces.encode_one(observation), legal)[0])
+        """The action to pass to `env.step`.
+
+        Give `info["action_mask"]` or `env.action_masks()` if the environment has one. A mask that is part of the
+        observation is found there.
+        """
+        spaces = self._spaces
+        with np.errstate(all="ignore"):
+            inputs = spaces.encode_one(observation)
+        if problem := spaces.not_finite_in(observation):
+            raise DistribError(f"{problem}, so there is no action for it.")
+        masks = [spaces.masks_in(observation, ()), None if action_mask is None else np.asarray(action_mask)[None]]
+        if spaces.masked and all(mask is None for mask in masks):
+            warnings.warn(
+                "This policy was trained with action masks, and was given none, so its action may be illegal. "
+                "Call act(observation, action_mask).",
+                stacklevel=2,
+            )
+        return int(self._act_encoded(inputs, legal_under(masks, 1, spaces.actions))[0])
 
     __call__ = act
 
     @np.errstate(all="ignore")
     def _act_encoded(self, inputs: NDArray[Any], legal: Mask) -> Actions:
-        network, snapshot = self._network, self._snapshot
-        outputs = network.forward(network.parameters(snapshot.weights), inputs)
+        outputs, isv = self._outputs(inputs), self._snapshot.isv
         if self._spaces.trading:
-            legal = allowed_actions(outputs, inputs, legal, snapshot.isv)
-        return greedy(outputs, support(snapshot.isv, network.atoms), legal, self._head) + self._spaces.first_action
+            legal = allowed_actions(outputs, inputs, legal, isv)
+        return greedy(outputs, support(isv, self._network.atoms), legal, self._head) + self._spaces.first_action
+
+    def _outputs(self, inputs: NDArray[Any]) -> Outputs:
+        return self._network.forward(self._parameters, self._snapshot.scales.apply(inputs))
+
+    @property
+    def _parameters(self) -> Parameters:
+        return self._network.parameters(self._snapshot.weights)
 
     def _with_head(self, head: Head) -> "Policy":
         return Policy(self._spaces, self._network, self._snapshot, head)
@@ -59,8 +82,9 @@ def save_policy(policy: Policy, path: Path) -> None:
         "head": policy._head,
         "isv": isv.named(policy._snapshot.isv),
     }
-    tensors = policy._network.tensors(policy._snapshot.weights)
-    write_atomically(path, safetensors.numpy.save(tensors, {"distrib": json.dumps(description)}))
+    tensors = policy._network.tensors(policy._snapshot.weights) | policy._snapshot.scales.tensors()
+    text = json.dumps(description)
+    write_atomically(path, safetensors.numpy.save(tensors, {"distrib": text, "sha256": _checksum(text, tensors)}))
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -71,14 +95,31 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
         raise DistribError(f"{path} holds no policy yet." if path.is_dir() else f"{path} does not exist.")
     try:
         with safetensors.safe_open(file, "numpy") as opened:
-            description = versioned(json.loads((opened.metadata() or {}).get("distrib", "null")), file)
-            network = network_from(description["network"])
-            tensors = [opened.get_tensor(name).reshape(shape) for name, shape in network.shapes.items()]
-        weights = np.concatenate([tensor.ravel() for tensor in tensors], dtype=np.float32)
-        snapshot = Snapshot(weights, isv.from_named(description["isv"]))
+            metadata = opened.metadata() or {}
+            stored = json.loads(metadata.get("distrib", "null"))
+            description = versioned(stored, file)
+            tensors = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118 (it is no dict)
+        has_sum = stored["format"] > 1 or "sha256" in metadata
+        if has_sum and metadata.get("sha256") != _checksum(metadata["distrib"], tensors):
+            raise DistribError(f"{file} is corrupt: its checksum does not match.")
+        network = network_from(description["network"])
+        weights = np.concatenate(
+            [tensors[name].reshape(shape).ravel() for name, shape in network.shapes.items()], dtype=np.float32
+        )
+        if not np.isfinite(weights).all():
+            raise DistribError(f"{file} is corrupt: some of its weights are not finite.")
+        snapshot = Snapshot(weights, isv.from_named(description["isv"]), Scales.from_tensors(tensors, network.planes))
         return Policy(spaces_from(description["spaces"]), network, snapshot, description["head"])
     except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
         raise DistribError(f"{file} is not a readable policy: {error}") from None
+
+
+def _checksum(description: str, tensors: dict[str, NDArray[Any]]) -> str:
+    digest = hashlib.sha256(description.encode())
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(tensors[name].tobytes())
+    return digest.hexdigest()
 
 
 def network_from(description: dict[str, Any]) -> Network:

@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distrib.isv import Isv
+from distrib.model.scales import UNSCALED, Scales
 
 
 @dataclass(frozen=True)
 class Snapshot:
     weights: NDArray[np.float32]  # the online network, flat
     isv: Isv
+    scales: Scales = UNSCALED
 
     @property
     def weights_sha256(self) -> str:

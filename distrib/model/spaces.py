@@ -1,7 +1,8 @@
 """A plain description of an environment's spaces, which turns its observations into the network's inputs."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -9,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distrib.errors import DistribError
-
-SCALED_LIMIT = 20.0  # spreads; an outlier beyond it would drown every other input
+from distrib.model.scales import AS_IS, CONSTANT, SCALED_LIMIT, UNSCALED, Scales
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,12 @@ class Part:
     kind: Literal["numbers", "bytes", "categories"]
     counts: tuple[int, ...] = ()  # for categories, per element: how many there are, and the first
     starts: tuple[int, ...] = ()
-    centres: tuple[float, ...] = ()  # for numbers that are scaled, per element: (x - centre) / spread
+    # The replay holds (x - centre) / spread, per element, if these are given. That saves the digits of a wide number
+    # that float32 would lose. In format 1 it was the only scaling.
+    centres: tuple[float, ...] = ()
     spreads: tuple[float, ...] = ()
-    clipped: bool = True  # if scaled
+    clipped: bool = True  # whether that quotient is held within SCALED_LIMIT
+    scaled: bool = False  # whether it passes through `Scales` on its way into the network
 
     @cached_property
     def scaling(self) -> NDArray[np.float32]:
@@ -38,6 +41,10 @@ class Part:
     @property
     def name(self) -> str:
         return ".".join(["observation", *map(str, self.path)])
+
+    def element_name(self, index: Iterable[int | np.integer]) -> str:
+        places = ", ".join(map(str, index))
+        return f"{self.name}[{places}]" if places else self.name
 
 
 @dataclass(frozen=True)
@@ -63,9 +70,11 @@ class Spaces:
     parts: tuple[Part, ...]
     actions: int
     first_action: int  # what the environment calls action 0
-    masked: bool  # its reset gives info["action_mask"]
+    masked: bool  # the environment gives a mask beside the observation: in its info, or from a method
     trading: bool = False  # actions are target positions, behind the gates of gates.py
     image: Image | None = None  # of the first part
+    mask_path: tuple[str | int, ...] = ()  # of the part that is an action mask, if there is one
+    own_scales: tuple[tuple[float, ...], ...] = ()  # centres and spreads, from an environment that knows them
 
     @cached_property
     def width(self) -> int:
@@ -75,6 +84,39 @@ class Spaces:
     def dtype(self) -> str:
         """Of an encoded observation."""
         return dtype_of(self.parts)
+
+    @property
+    def mask_part(self) -> Part | None:
+        return next((part for part in self.parts if part.path == self.mask_path), None) if self.mask_path else None
+
+    def unstacked(self) -> "Spaces":
+        return replace(self, image=self.image and replace(self.image, stack=1, zero_padded=False))
+
+    def first_scales(self) -> Scales:
+        """Those of a run that has seen nothing yet."""
+        if not any(part.scaled for part in self.parts):
+            return UNSCALED
+        if self.own_scales:
+            return Scales(*np.array(self.own_scales, np.float32))
+        planes = self.image.planes if self.image else 0
+        entries = [planes if planes and place == 0 else part.width for place, part in enumerate(self.parts)]
+        spreads = np.repeat(np.array([CONSTANT if part.scaled else AS_IS for part in self.parts], np.float32), entries)
+        return Scales(np.zeros_like(spreads), spreads, planes)
+
+    def masks_in(self, observations: Any, batch_shape: tuple[int, ...]) -> NDArray[Any] | None:
+        """[rows, actions], as the observations give them."""
+        part = self.mask_part
+        return None if part is None else leaf(observations, part, batch_shape).reshape(-1, self.actions)
+
+    def not_finite_in(self, observations: Any, batch_shape: tuple[int, ...] = ()) -> str | None:
+        """Names the first number that is NaN, or infinite as a float32."""
+        for part in self.parts:
+            values = leaf(observations, part, batch_shape)
+            if values.dtype.kind == "f":
+                values = values.astype(np.float64)
+                if len(odd := np.argwhere(~(np.abs(values) <= np.finfo(np.float32).max))):
+                    return f"{part.element_name(odd[0][len(batch_shape) :])} is {values[tuple(odd[0])]:g}"
+        return None
 
     def encode_batch(self, observations: Any, rows: int) -> NDArray[Any]:
         """Observations as a vector environment gives them -> [rows, width]. Categories become one-hot."""
@@ -89,7 +131,7 @@ class Spaces:
         encoded = np.zeros((rows, self.width), self.dtype)
         column = 0
         for part in self.parts:
-            values = _leaf(observations, part, batch_shape).reshape(rows, *part.shape)
+            values = leaf(observations, part, batch_shape).reshape(rows, *part.shape)
             if self.image and column == 0:
                 values = values.transpose(0, *(1 + axis for axis in self.image.axes))
             values = values.reshape(rows, -1)
@@ -107,6 +149,12 @@ class Spaces:
                 )
             else:
                 encoded[:, column : column + part.width] = values
+                may_not_fit = part.kind == "bytes" and values.dtype not in (np.uint8, np.bool_)
+                if may_not_fit and (encoded[:, column : column + part.width] != values).any():
+                    raise DistribError(
+                        f"{part.name} holds numbers that its space's dtype, {part.dtype}, cannot. "
+                        "Give the space the dtype of the observations."
+                    )
             column += part.width
         return encoded
 
@@ -115,13 +163,21 @@ def dtype_of(parts: tuple[Part, ...]) -> str:
     return "float32" if any(part.kind == "numbers" for part in parts) else "uint8"
 
 
-def _leaf(observations: Any, part: Part, batch_shape: tuple[int, ...]) -> NDArray[Any]:
+def leaf(observations: Any, part: Part, batch_shape: tuple[int, ...]) -> NDArray[Any]:
     try:
         for key in part.path:
             observations = observations[key]
     except (LookupError, TypeError):
         raise DistribError(f"{part.name} is missing") from None
-    values = np.asarray(observations)
-    if values.shape != (*batch_shape, *part.shape):
-        raise DistribError(f"{part.name} has shape {values.shape}, not {(*batch_shape, *part.shape)}")
-    return values
+    values, shape = np.asarray(observations), (*batch_shape, *part.shape)
+    if values.dtype.kind not in "biuf":
+        try:
+            values = values.astype(np.float64)
+        except (TypeError, ValueError):
+            raise DistribError(f"{part.name} holds something other than numbers") from None
+    if values.shape == shape:
+        return values
+    if values.squeeze().shape != tuple(size for size in shape if size != 1):  # a scalar will do for a shape of (1,)
+        found = values.shape[len(batch_shape) :]
+        raise DistribError(f"{part.name} has shape {found}, not {part.shape} as the observation space says")
+    return values.reshape(shape)

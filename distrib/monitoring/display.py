@@ -11,6 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from distrib import isv
+from distrib.monitoring.scores import Score
 from distrib.monitoring.status import Status
 
 _PLAIN_SECONDS = 5
@@ -73,9 +74,10 @@ class Display:
         return Group(bar, "", Text(self._headline(status), style="bold"), Columns(knobs, padding=(0, 3)))
 
     def _headline(self, status: Status) -> str:
+        evaluation = "-" if status.eval_return is None else Score(status.eval_return, status.eval_standard_error)
         return (
             f"steps {status.steps:,}/{self._total:,}  return {_number(status.episode_return)}  "
-            f"eval {_number(status.eval_return)}  {status.steps_per_second:,.0f} steps/s  "
+            f"eval {evaluation}  {status.steps_per_second:,.0f} steps/s  "
             f"{status.updates_per_second:,.0f} updates/s"
         )
 

@@ -1,9 +1,10 @@
 """One reading of a run, as the gauges, the display and metrics.jsonl all show it."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from distrib import isv
+from distrib.monitoring.scores import Score
 
 
 def _counter(help: str) -> Any:
@@ -29,7 +30,11 @@ class Status:
     updates_per_second: float = _gauge("Updates in a second, lately")
     episode_return: float | None = _gauge("Mean return of about the last 100 training episodes", None)
     eval_return: float | None = _gauge("Mean return of the latest evaluation", None)
+    eval_standard_error: float | None = _gauge("Standard error of the latest evaluation's mean return", None)
     replay_rows: int = _gauge("Rows in the replay store")
     replay_fill_ratio: float = _gauge("Share of the replay store that is filled")
     pool_rows: int = _gauge("Rows in the learner's pool")
     lag_rows: int = _gauge("Rows that have been asked of actors and not yet taken")
+
+    def with_evaluation(self, score: Score | None) -> Self:
+        return replace(self, eval_return=score.mean, eval_standard_error=score.standard_error) if score else self

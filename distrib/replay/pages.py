@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from distrib.errors import DistribError
 from distrib.model.spaces import Spaces, dtype_of
 
 Pages = NDArray[np.void]
@@ -15,6 +16,10 @@ Serials = NDArray[np.int64]
 NO_ERROR = -1.0  # of a row that no learner has seen, or that cannot be trained on
 NO_SERIAL = -1
 BEHAVIOUR_STEPS = 16  # the laws that follow behaviour take one step for this many steps of experience
+
+
+class StackBroken(DistribError):
+    """An image cannot be stored as one new frame. The run must go on with pages that hold whole images."""
 
 
 @dataclass(frozen=True)
@@ -88,22 +93,39 @@ class PageFormat:
         images = frames.reshape(*others.shape[:-1], -1)
         return np.concatenate([images, others], axis=-1) if self.inputs else images
 
-    def put_observations(self, pages: Pages, step: int, encoded: NDArray[Any], ages: NDArray[np.intp]) -> None:
-        """One for each page, with the steps since its reset. Steps must come in order.
-
-        An image that is not the stack that was expected cannot be stored, so the rows on either side stop being valid.
-        """
-        pixels = self.frame_pixels * self.stack
-        pages["observations"][:, step] = encoded[:, pixels:]
+    def put_observations(
+        self,
+        pages: Pages,
+        page: NDArray[np.intp],
+        step: NDArray[np.intp],
+        encoded: NDArray[Any],
+        ages: NDArray[np.intp],
+    ) -> None:
+        """One for each of some pages, with the steps since its reset. A page's steps must come in order."""
+        pixels, newest = self.frame_pixels * self.stack, self.stack - 1
+        pages["observations"][page, step] = encoded[:, pixels:]
         if not pixels:
             return
-        frames, held = encoded[:, :pixels].reshape(len(pages), self.stack, -1), self.stack - 1 if step else 0
-        pages["frames"][:, step + held : step + self.stack] = frames[:, held:]
-        pages["ages"][:, step] = np.minimum(ages, self.stack - 1)
-        if self.stack > 1:
-            stored = self.observations(pages, np.arange(len(pages)), np.full(len(pages), step))
-            differs = (stored[:, :pixels] != encoded[:, :pixels]).any(axis=1)
-            pages["valid"][differs, max(step - 1, 0) : step + 1] = False
+        frames = encoded[:, :pixels].reshape(len(page), self.stack, -1)
+        pages["frames"][page, step + newest] = frames[:, newest]
+        if newest:
+            pages["frames"][page[step == 0], :newest] = frames[step == 0, :newest]
+            pages["ages"][page, step] = np.minimum(ages, newest)
+            if (self.observations(pages, page, step)[:, :pixels] != encoded[:, :pixels]).any():
+                raise StackBroken("The environment's images are no longer a stack of frames.")
+
+    def from_other(self, other: "PageFormat", pages: Pages) -> Pages:
+        """The same rows, from a format that differs only in how it stores images."""
+        if other == self:
+            return pages
+        converted, everyone = self.blank(len(pages)), np.arange(len(pages))
+        for field in set(pages.dtype.names or ()) - {"frames", "ages"}:
+            converted[field] = pages[field]
+        for step in range(self.steps + 1):
+            steps = np.full(len(pages), step)
+            encoded = other.observations(pages, everyone, steps)
+            self.put_observations(converted, everyone, steps, encoded, pages["ages"][:, step])
+        return converted
 
 
 def raw(pages: Pages) -> NDArray[np.uint8]:

@@ -39,7 +39,7 @@ class Archivist:
         if only is not None:
             store.lost = {shard: "not wanted" for shard in range(len(shards)) if shard not in only}
         for pages in checkpoint.replay():
-            store.add(pages)
+            store.add(self._format.from_other(checkpoint.page_format, pages))
         store.flush()
 
 

@@ -20,8 +20,10 @@ from distrib import isv
 from distrib.errors import DistribError
 from distrib.files import NewerFormat, read_json, sync_folder, write_durably, write_json, writing
 from distrib.learner.backend import Counters, State
+from distrib.learner.scaler import Ranges
 from distrib.model.network import Network
 from distrib.model.policy import network_from
+from distrib.model.scales import Scales
 from distrib.replay.pages import PageFormat, Pages
 from distrib.run.history import History
 
@@ -38,6 +40,7 @@ class Record:
     steps: int
     history: History
     serials: range  # of the pages that the store held
+    ranges: Ranges | None = None  # of the inputs, if they are scaled
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,10 @@ class Checkpoint:
             np.concatenate([tensors[f"{vector}.{name}"].ravel() for name in self.network.shapes]) for vector in _VECTORS
         ]
         weights, target, first, second = vectors
-        state = State(weights, target, first, second, isv.from_named(manifest["isv"]), Counters(**manifest["counters"]))
-        return Record(state, manifest["steps"], History(**manifest["history"]), range(*manifest["serials"]))
+        counters, scales = Counters(**manifest["counters"]), Scales.from_tensors(tensors, self.network.planes)
+        state = State(weights, target, first, second, isv.from_named(manifest["isv"]), counters, scales)
+        history, serials = History(**manifest["history"]), range(*manifest["serials"])
+        return Record(state, manifest["steps"], history, serials, Ranges.from_tensors(tensors))
 
     def replay(self) -> Iterator[Pages]:
         for name in sorted(self.manifest["files"].keys() - {_LEARNER}):
@@ -105,14 +110,12 @@ def write(
         with writing(folder):
             folder.mkdir(parents=True)
         state = record.state
-        add(
-            _LEARNER,
-            {
-                f"{vector}.{name}": tensor
-                for vector in _VECTORS
-                for name, tensor in network.tensors(getattr(state, vector)).items()
-            },
-        )
+        learned = {
+            f"{vector}.{name}": tensor
+            for vector in _VECTORS
+            for name, tensor in network.tensors(getattr(state, vector)).items()
+        }
+        add(_LEARNER, learned | state.scales.tensors() | (record.ranges.tensors() if record.ranges else {}))
         for number, pages in enumerate(replay or ()):
             add(f"replay-{number:06}.safetensors", {field: pages[field] for field in pages.dtype.names or ()})
         manifest = {

@@ -9,8 +9,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distrib.actors.actor import Actor
-from distrib.actors.environments import Environment
-from distrib.actors.evaluation import Evaluator
+from distrib.actors.evaluator import Evaluator
+from distrib.envs.environment import Environment
 from distrib.errors import DistribError
 from distrib.pending import WorkerLost
 from distrib.replay.shard import Shard
@@ -19,10 +19,12 @@ from distrib.run.cluster import working_nodes
 from distrib.run.gpu_actor import GpuActor
 from distrib.run.learner_actor import LearnerActor
 from distrib.run.links import RayLink, WorkerRaised, first_ready
-from distrib.run.plan import Plan, Stream, integer_seed, seeds
+from distrib.run.plan import ROLLOUTS_IN_FLIGHT, Plan, Stream, seeds
 
 Role = Literal["actor", "shard", "learner", "evaluator", "archivist"]
 
+_WITH_ENVIRONMENTS: tuple[Role, ...] = ("actor", "evaluator")
+_CLOSING_SECONDS = 20
 _HEALTHY_TIMEOUTS = 5  # a worker that has lasted this many timeouts is no longer "failing in a row"
 _LEARNER_TIMEOUTS = 4  # it may itself be waiting out the timeouts of others
 
@@ -57,7 +59,7 @@ class Crew:
             "learner": 1,
             "actor": self._plan.actors,
             "shard": self._plan.striping.shards,
-            "evaluator": 1,
+            "evaluator": min(self._plan.settings.eval_episodes, 1),
             "archivist": 1,
         }
         for role, count in counts.items():
@@ -71,7 +73,7 @@ class Crew:
         return [post.link for (its_role, _), post in self._posts.items() if its_role == role]
 
     def await_start(self, role: Role, indices: Iterable[int] = (0,)) -> None:
-        timeout = self._plan.settings.timeout
+        timeout = self._plan.timeout
         for call in [self.one(role, index).call("__ray_ready__") for index in indices]:
             deadline = time.monotonic() + timeout
             while first_ready([call], 0.2) is None:
@@ -85,8 +87,10 @@ class Crew:
         post, settings = self._posts[role, index], self._plan.settings
         while True:
             self._pause()
+            if isinstance(loss, WorkerRaised) and role in _WITH_ENVIRONMENTS:
+                self._close([post])
             ray.kill(post.link.handle)
-            if time.monotonic() - post.started > _HEALTHY_TIMEOUTS * settings.timeout:
+            if time.monotonic() - post.started > _HEALTHY_TIMEOUTS * self._plan.timeout:
                 post.failures_in_a_row = 0
             post.failures_in_a_row += 1
             if post.failures_in_a_row > settings.max_restarts:
@@ -102,16 +106,42 @@ class Crew:
             else:
                 return post.link
 
-    def dismiss(self) -> None:
-        for post in self._posts.values():
-            ray.kill(post.link.handle)
+    def retire(self, *roles: Role) -> list[str]:
+        """Ends these workers, once they have closed their environments. Gives the tracebacks of any that could not."""
+        posts = [self._posts.pop(key) for key in list(self._posts) if key[0] in roles]
+        try:
+            return self._close(posts)
+        finally:
+            for post in posts:
+                ray.kill(post.link.handle)
+
+    def dismiss(self) -> list[str]:
+        try:
+            return self.retire(*_WITH_ENVIRONMENTS)
+        finally:
+            for post in self._posts.values():
+                ray.kill(post.link.handle)
+
+    def _close(self, posts: list[_Post]) -> list[str]:
+        """An actor first ends the rollouts that it has been asked for."""
+        deadline = time.monotonic() + _CLOSING_SECONDS + 2 * ROLLOUTS_IN_FLIGHT * self._plan.rollout_seconds
+        problems = []
+        for call in [post.link.call("close") for post in posts]:
+            if first_ready([call], deadline - time.monotonic()) is not None:
+                try:
+                    call.result()
+                except WorkerRaised as error:
+                    problems.append(str(error))
+                except (WorkerLost, DistribError):  # it is gone, or never started
+                    continue
+        return problems
 
     def _spawn(self, role: Role, index: int, generation: int) -> RayLink:
         plan, spec, settings = self._plan, self._plan.actor, self._plan.settings
         # A replacement reserves no CPU, because the node that was lost may have taken the last free one with it.
         cpus = plan.cpu_share if generation == 0 else 0
         options: dict[str, Any] = {"num_cpus": 0}
-        timeout: float = settings.timeout
+        timeout: float = plan.timeout
         worker: type
         arguments: tuple[Any, ...]
         match role:
@@ -135,8 +165,7 @@ class Crew:
                 worker, arguments, timeout = LearnerActor, (), _LEARNER_TIMEOUTS * timeout
                 options = {"num_gpus": plan.gpu_share, "num_cpus": 0} if plan.wants_gpu else {"num_cpus": cpus}
             case "evaluator":
-                worker, seed = Evaluator, integer_seed(settings.seed, Stream.EVALUATION)
-                arguments = self._environment, settings.eval_episodes, settings.eval_max_steps, seed
+                worker, arguments = Evaluator, (self._environment, plan.evaluation_copies, settings.eval_max_steps)
             case "archivist":
                 worker, arguments = Archivist, (spec.network, spec.page_format, plan.striping)
                 options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(

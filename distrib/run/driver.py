@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
+from datetime import timedelta
 from typing import Any
 
-from distrib.actors.environments import Environment
+from distrib.envs.environment import Environment
 from distrib.errors import DistribError
 from distrib.files import write_json
 from distrib.model.policy import save_policy
 from distrib.model.snapshot import Snapshot
 from distrib.monitoring.discovery import Advertisement
 from distrib.pending import WorkerLost
+from distrib.replay.pages import StackBroken
 from distrib.run import requests
 from distrib.run.checkpoints import Checkpoint, Record, remove_partial
 from distrib.run.crew import Crew, Role, failure, title
@@ -65,13 +67,16 @@ class Driver:
                 return self._end(self._train())
             except Interrupted:
                 return self._end("interrupted")
+            except StackBroken:
+                self._keeper.save_last(self._ask("record"))
+                raise
             except DistribError:
                 with suppress(DistribError):  # the first cause is the one to show
                     self._end("failed")
                 raise
         finally:
             self._advertisement.withdraw()
-            self._crew.dismiss()
+            self._tell_of_closing(self._crew.dismiss())
             remove_partial(self._folder.checkpoints)
 
     def _begin(self, replay: Checkpoint | None) -> None:
@@ -109,8 +114,16 @@ class Driver:
             f"with {plan.actor.envs} environments each. "
             f"Shards: {plan.striping.shards}. Metrics: http://{greeting.metrics_address}/metrics"
         )
-        if greeting.notice:
-            self._journal.warn("notice", greeting.notice)
+        if plan.timing.is_slow:
+            left = (plan.settings.steps - self._journal.steps) * plan.timing.mean_step / plan.actors
+            self._journal.display.say(
+                f"A step takes {plan.timing.mean_step:.3g} s, so training will take about "
+                f"{timedelta(seconds=round(left))}. More --actors would shorten that."
+            )
+        for notice in filter(None, (greeting.notice, *self._environment.notices)):
+            self._journal.warn("notice", notice)
+        if not plan.settings.eval_episodes:
+            self._judge.forget()
 
     def _connect(self, greeting: Greeting) -> None:
         learner = self._crew.one("learner")
@@ -125,7 +138,8 @@ class Driver:
 
     def _train(self) -> Outcome:
         settings = self._plan.settings
-        every = settings.eval_every or max(1, settings.steps // _EVALUATIONS)
+        every = max(1, settings.steps // _EVALUATIONS) if settings.eval_every is None else settings.eval_every
+        every = every or settings.steps
         while True:
             self._pause()
             mark = min((self._report.status.steps // every + 1) * every, settings.steps)
@@ -135,21 +149,33 @@ class Driver:
                 self._journal.status(report.status, always=steps >= mark)
                 self._judge.poll()
                 self._keeper.poll()
-                if steps >= mark:
-                    if steps < settings.steps and settings.stop_at is None:
-                        self._judge.offer(report.snapshot, steps)
-                    else:
-                        result = self._judge.evaluate(report.snapshot, steps)
-                        if settings.stop_at is not None and result >= settings.stop_at:
-                            return "reached_target"
-                        if steps >= settings.steps:
-                            return "finished"
+                if steps >= mark and (outcome := self._evaluate(report.snapshot, steps)):
+                    return outcome
                 self._mend(report)
                 self._take_requests()
                 if self._keeper.is_due:
                     self._keeper.begin(self._ask("record"))
             except WorkerLost as loss:
                 self._restart_learner(loss)
+
+    def _evaluate(self, snapshot: Snapshot, steps: int) -> Outcome | None:
+        """Gives how the run ends, if it ends here. A target must be met twice, the second time thoroughly."""
+        settings, judge = self._plan.settings, self._judge
+        target = settings.stop_at
+        if steps >= settings.steps:
+            self._tell_of_closing(self._crew.retire("actor"))  # which frees their licences for the evaluator
+            result = judge.evaluate(snapshot, steps, thoroughly=True) if settings.eval_episodes else None
+            return "reached_target" if target is not None and result is not None and result >= target else "finished"
+        if target is not None:
+            is_met = all(judge.evaluate(snapshot, steps, thoroughly) >= target for thoroughly in (False, True))
+            return "reached_target" if is_met else None
+        if settings.eval_episodes:
+            judge.offer(snapshot, steps)
+        return None
+
+    def _tell_of_closing(self, problems: list[str]) -> None:
+        if problems:
+            self._journal.display.warn(f"An environment could not be closed:\n{problems[0]}")
 
     def _mend(self, report: Report) -> None:
         for shard, reason in report.lost_shards.items():
@@ -196,14 +222,15 @@ class Driver:
             record = self._ask("record")
         status, snapshot = self._report.status, self._report.snapshot
         if record:
-            snapshot = Snapshot(record.state.weights, record.state.isv)
+            snapshot = record.state.snapshot
             status = replace(status, steps=record.steps, updates=record.state.counters.updates, isv=snapshot.isv)
             if outcome in ("interrupted", "failed"):
                 self._keeper.save_without_replay(record)
         save_policy(self._judge.policy(snapshot), self._folder.final_policy)
-        if not self._folder.best_policy.exists():
+        scores = self._judge.scores
+        if scores.best is None or not self._folder.best_policy.exists():
             save_policy(self._judge.policy(snapshot), self._folder.best_policy)
-        self._journal.status(replace(status, eval_return=self._judge.latest_return), always=True)
+        self._journal.status(status.with_evaluation(scores.latest), always=True)
         self._journal.display.close()
         summary = Summary(
             run=self._folder.path,
@@ -213,8 +240,12 @@ class Driver:
             updates=status.updates,
             seconds=round(self._journal.seconds, 3),
             device=self._device,
-            eval_return=self._judge.latest_return,
-            best_eval_return=self._judge.best_return,
+            eval_return=scores.latest.mean if scores.latest else None,
+            eval_standard_error=scores.latest.standard_error if scores.latest else None,
+            eval_episodes=scores.latest.episodes if scores.latest else None,
+            best_eval_return=scores.best.mean if scores.best else None,
+            best_eval_standard_error=scores.best.standard_error if scores.best else None,
+            random_return=scores.random_play.mean if scores.random_play else None,
             weights_sha256=snapshot.weights_sha256,
             skipped_rows=status.skipped_rows,
             skipped_updates=status.skipped_updates,
@@ -240,7 +271,7 @@ class Driver:
         call.result()
 
     def _outside(self) -> Outside:
-        return Outside(self._judge.latest_return, self._crew.restarts)
+        return Outside(self._judge.scores.latest, self._crew.restarts)
 
     def _note_restart(self, role: Role, index: int, cause: str) -> None:
         message = f"{title(role, index)} is being replaced: {cause.strip().splitlines()[-1]}"

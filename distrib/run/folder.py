@@ -13,7 +13,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from distrib.actors.environments import Environment, Factory, find
+from distrib.envs.environment import Environment, find
+from distrib.envs.lookup import Factory
 from distrib.errors import DistribError
 from distrib.files import FORMAT, read_json, write_json, writing
 from distrib.model.policy import BEST_FILE, FINAL_FILE, spaces_from
@@ -28,10 +29,12 @@ class Description:
     settings: Settings
     spaces: Spaces
     recipe: dict[str, Any] | None = None
+    modules: tuple[str, ...] = ()  # that register the environment's id
 
     @staticmethod
     def of(environment: Environment, settings: Settings) -> "Description":
-        return Description(environment.name, environment.findable, settings, environment.spaces, environment.recipe)
+        it = environment
+        return Description(it.name, it.findable, settings, it.spaces, it.recipe, it.modules)
 
     def environment(self, instead: str | Factory | None) -> Environment:
         """A run may name the user's own module, as the command line did, but none of Python's."""
@@ -43,7 +46,7 @@ class Description:
                 f"This run's environment ({self.env}) cannot be made from its name. "
                 "Give it with --env, or env= in Python."
             )
-        return find(self.env)
+        return find(self.env, self.modules)
 
 
 class RunFolder:
@@ -135,7 +138,7 @@ class RunFolder:
     def describe(self, description: Description) -> None:
         settings = description.settings.model_dump(mode="json", exclude_none=True, exclude={"out"})
         content = {"env": description.env, "findable": description.findable, "settings": settings}
-        content["spaces"] = asdict(description.spaces)
+        content |= {"modules": description.modules, "spaces": asdict(description.spaces)}
         write_json(self.settings, content | ({"recipe": description.recipe} if description.recipe else {}))
 
     def description(self) -> Description:
@@ -148,7 +151,8 @@ class RunFolder:
             # Naming every field keeps DISTRIB_* variables from changing what the run was.
             values = {name: field.default for name, field in Settings.model_fields.items()} | stored["settings"]
             env, findable, spaces = str(stored["env"]), bool(stored["findable"]), spaces_from(stored["spaces"])
-            return Description(env, findable, checked(values), spaces, stored.get("recipe"))
+            modules = tuple(map(str, stored.get("modules", ())))
+            return Description(env, findable, checked(values), spaces, stored.get("recipe"), modules)
         except (AttributeError, KeyError, TypeError, DistribError) as error:
             raise DistribError(f"{self.settings} is damaged: {error}") from None
 

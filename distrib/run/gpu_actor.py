@@ -3,7 +3,7 @@
 import numpy as np
 
 from distrib.actors.actor import Actor, ActorSpec
-from distrib.actors.environments import Environment
+from distrib.envs.environment import Environment
 from distrib.learner.devices import NoCuda
 from distrib.model.snapshot import Snapshot
 from distrib.replay.pages import Chunk
@@ -19,3 +19,6 @@ class GpuActor:
 
     def rollout(self, snapshot: Snapshot, pages_per_env: int) -> Chunk:
         return self._actor.rollout(snapshot, pages_per_env)
+
+    def close(self) -> None:
+        """Its environments hold nothing but memory, which goes with the process."""

@@ -1,93 +1,161 @@
-"""Evaluating snapshots beside training, and keeping the best policy."""
+"""Evaluating snapshots beside training, and keeping the best policy.
+
+Every evaluation plays fresh seeds. The highest of many noisy means is mostly the luckiest, so the best policy is
+the newest that is not clearly below the highest. At the end it plays the final policy's episodes, and stays the best
+only if it clearly wins.
+"""
 
 import time
+from collections import deque
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from distrib.actors.evaluation import Evaluation
+from distrib.actors.evaluator import Request, Result, Thoroughness
+from distrib.errors import DistribError
 from distrib.model.acting import Head
-from distrib.model.policy import Policy, save_policy
+from distrib.model.policy import Policy, load_policy, save_policy
 from distrib.model.snapshot import Snapshot
+from distrib.monitoring.scores import Score, Scores
 from distrib.pending import WorkerLost
 from distrib.run.crew import Crew
 from distrib.run.folder import RunFolder, read_lines
 from distrib.run.journal import Journal
 from distrib.run.links import RayCall, first_ready
-from distrib.run.plan import Plan
+from distrib.run.plan import Plan, Stream, integer_seed
 
-_TIMEOUTS = 10  # an evaluation plays whole episodes, so it gets longer than a rollout
+TIME_SHARE = 0.15  # of the run's time so far, that an evaluation may take
+PATIENCE = 30  # seconds that the episodes asked for may take in any case
+_LEAST_SECONDS = 3  # that the last evaluation may go on for in any case
+_SLICE_SECONDS, _SLICES_IN_FLIGHT = 0.5, 2
+_SILENT_SECONDS = 3
+_MARKET_TIMEOUTS = 10  # a market's validation is played in one slice
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Trial:
-    snapshot: Snapshot
+    request: Request
     steps: int
-    call: RayCall
-    started: float
+    calls: deque[RayCall] = field(default_factory=deque)
+    heard_at: float = field(default_factory=time.monotonic)
 
 
 class Judge:
     def __init__(self, crew: Crew, plan: Plan, folder: RunFolder, journal: Journal, pause: Callable[[], None]) -> None:
-        self._crew, self._spec, self._folder, self._journal, self._pause = (
-            crew,
-            plan.actor,
-            folder,
-            journal,
-            pause,
-        )
-        self._timeout = _TIMEOUTS * plan.settings.timeout
+        self.scores = Scores.in_events(read_lines(folder.events))
+        self._crew, self._plan, self._folder, self._journal, self._pause = crew, plan, folder, journal, pause
+        self._timeout = plan.timeout * (_MARKET_TIMEOUTS if plan.actor.spaces.trading else 1)
         head = plan.settings.eval_head
         self._heads: tuple[Head, ...] = ("q", "policy") if head == "best" else (head,)
         self._head = self._heads[0]
+        self._highest = self.scores.best
         self._trial: _Trial | None = None
-        self._told_of_cap = False
-        earlier = [line["mean_return"] for line in read_lines(folder.events) if line.get("event") == "evaluation"]
-        self.latest_return: float | None = earlier[-1] if earlier else None
-        self.best_return: float | None = max(earlier, default=None)
+        self._told: set[str] = set()
 
     def policy(self, snapshot: Snapshot) -> Policy:
         """With the head that did best in the latest evaluation."""
-        return Policy(self._spec.spaces, self._spec.network, snapshot, self._head)
+        return Policy(self._plan.actor.spaces, self._plan.actor.network, snapshot, self._head)
+
+    def forget(self) -> None:
+        """For when earlier evaluations say nothing of the policies to come."""
+        if self.scores.latest:
+            self._log("scores_reset")
+            self._highest = None
 
     def offer(self, snapshot: Snapshot, steps: int) -> None:
         """Starts an evaluation, unless the last is still being played. Training never waits for these."""
         if self._trial is None:
-            call = self._crew.one("evaluator").call("best_of", self.policy(snapshot), self._heads)
-            self._trial = _Trial(snapshot, steps, call, time.monotonic())
+            self._begin(self._request(snapshot, steps, None), steps)
 
-    def evaluate(self, snapshot: Snapshot, steps: int) -> float:
-        """Waits for this snapshot's mean return."""
-        self._finish()
-        self.offer(snapshot, steps)
-        self._finish()
-        assert self.latest_return is not None
-        return self.latest_return
+    def evaluate(self, snapshot: Snapshot, steps: int, thoroughly: bool) -> float:
+        """Waits for this snapshot's mean return. An evaluation that is under way gets a moment to end first."""
+        self._await(_SILENT_SECONDS)
+        self._begin(self._request(snapshot, steps, self._thoroughness() if thoroughly else None), steps)
+        self._await(_SILENT_SECONDS)
+        if self._trial and thoroughly:
+            self._journal.display.say("Evaluating the final policy.")
+        self._await()
+        assert self.scores.latest
+        return self.scores.latest.mean
 
     def poll(self, seconds: float = 0) -> None:
         if (trial := self._trial) is None:
             return
         try:
-            if first_ready([trial.call], seconds) is not None:
-                self._record(trial, *trial.call.result())
-                self._trial = None
-            elif time.monotonic() - trial.started > self._timeout:
-                raise WorkerLost(f"it finished no evaluation in {self._timeout:g} s (ten times the setting 'timeout')")
+            while first_ready([trial.calls[0]], seconds) is not None:
+                trial.heard_at, seconds = time.monotonic(), 0
+                if result := trial.calls.popleft().result():
+                    self._trial = None
+                    self._record(trial, result)
+                    return
+                self._keep_busy(trial)
+            if time.monotonic() - trial.heard_at > self._timeout:
+                raise WorkerLost(f"it took no step of an evaluation in {self._timeout:g} s (the setting 'timeout')")
         except WorkerLost as loss:
             self._crew.replace("evaluator", 0, loss)
-            self._trial = None
-            self.offer(trial.snapshot, trial.steps)
+            self._begin(trial.request, trial.steps)
 
-    def _finish(self) -> None:
-        while self._trial:
+    def _request(self, snapshot: Snapshot, steps: int, thoroughness: Thoroughness | None) -> Request:
+        settings = self._plan.settings
+        seed = integer_seed(settings.seed, Stream.EVALUATION, steps, thoroughness is not None)
+        patience = max(PATIENCE, TIME_SHARE * self._journal.seconds)
+        return Request(self.policy(snapshot), self._heads, settings.eval_episodes, seed, patience, thoroughness)
+
+    def _thoroughness(self) -> Thoroughness:
+        seconds = max(_LEAST_SECONDS, TIME_SHARE * self._journal.seconds)
+        if self.scores.best:
+            with suppress(DistribError):  # a best policy that is gone or damaged is no rival
+                return Thoroughness(seconds, load_policy(self._folder.best_policy), self.scores.best.mean)
+        return Thoroughness(seconds)
+
+    def _begin(self, request: Request, steps: int) -> None:
+        self._trial = _Trial(request, steps, deque([self._crew.one("evaluator").call("begin", request)]))
+        self._keep_busy(self._trial)
+
+    def _keep_busy(self, trial: _Trial) -> None:
+        while len(trial.calls) <= _SLICES_IN_FLIGHT:
+            trial.calls.append(self._crew.one("evaluator").call("advance", _SLICE_SECONDS))
+
+    def _await(self, seconds: float = float("inf")) -> None:
+        deadline = time.monotonic() + seconds
+        while self._trial and time.monotonic() < deadline:
             self._pause()
             self.poll(0.2)
 
-    def _record(self, trial: _Trial, head: Head, evaluation: Evaluation) -> None:
-        self._head, self.latest_return = head, evaluation.mean_return
-        if self.best_return is None or evaluation.mean_return >= self.best_return:
-            self.best_return = evaluation.mean_return
-            save_policy(self.policy(trial.snapshot), self._folder.best_policy)
-        self._journal.event("evaluation", steps=trial.steps, head=head, **asdict(evaluation))
-        if evaluation.cap_notice and not self._told_of_cap:
-            self._journal.display.warn(evaluation.cap_notice)
-            self._told_of_cap = True
+    def _record(self, trial: _Trial, result: Result) -> None:
+        self._head, evaluation, score = result.head, result.evaluation, _score(result.evaluation)
+        if result.random_play:  # which only a thorough evaluation has, and a market's never
+            self._log("random_play", steps=trial.steps, **asdict(result.random_play))
+        if trial.request.thoroughness and not self._plan.actor.spaces.trading:
+            is_best = result.rival is None or not score.is_clearly_below(_score(result.rival))
+            self._highest = score if is_best or result.rival is None else _score(result.rival)
+        else:
+            is_best = self._highest is None or not score.is_clearly_below(self._highest)
+            self._highest = max(score, self._highest or score, key=lambda it: it.mean)
+        if is_best:
+            save_policy(trial.request.policy._with_head(result.head), self._folder.best_policy)
+        if result.rival:
+            self._log("rematch", steps=trial.steps, best=not is_best, **asdict(result.rival))
+        self._log("evaluation", steps=trial.steps, head=result.head, best=is_best, **asdict(evaluation))
+        self._tell_once("cap", evaluation.cap_notice)
+        if evaluation.episodes < trial.request.episodes and not self._plan.actor.spaces.trading:
+            self._tell_once("patience", _patience_notice(evaluation.episodes, trial.request.episodes))
+
+    def _log(self, kind: str, **details: Any) -> None:
+        self._journal.event(kind, **details)
+        self.scores.add({"event": kind, **details})
+
+    def _tell_once(self, subject: str, notice: str | None) -> None:
+        if notice and subject not in self._told:
+            self._told.add(subject)
+            self._journal.display.warn(notice)
+
+
+def _patience_notice(played: int, asked: int) -> str:
+    return f"Episodes take so long that an evaluation played {played:,} of them, and not {asked:,}."
+
+
+def _score(evaluation: Evaluation) -> Score:
+    return Score(evaluation.mean_return, evaluation.standard_error, evaluation.episodes)

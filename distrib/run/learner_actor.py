@@ -1,5 +1,6 @@
 """The learner's process: a back end, the schedule that feeds it, and the metrics port."""
 
+import copy
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -14,8 +15,10 @@ from distrib.errors import DistribError
 from distrib.learner import devices
 from distrib.learner.backend import State
 from distrib.learner.learner import Learner
+from distrib.learner.scaler import Scaler
 from distrib.model.snapshot import Snapshot
 from distrib.monitoring.prometheus import Metrics
+from distrib.monitoring.scores import Score
 from distrib.monitoring.status import Status
 from distrib.pending import Link, WorkerLost
 from distrib.replay.pages import selected
@@ -42,7 +45,7 @@ class Greeting:
 class Outside:
     """What only the driver knows, for the gauges."""
 
-    eval_return: float | None
+    evaluation: Score | None
     restarts: Mapping[str, int]
 
 
@@ -58,7 +61,7 @@ class LearnerActor:
     def open(self, plan: Plan, run_name: str, record: Record | None) -> Greeting:
         """Needs no other worker, so kernels compile while those start."""
         threadpool_limits(1)  # products this small gain nothing from threads, and the actors need the cores
-        settings, network = plan.settings, plan.actor.network
+        settings, network, spaces = plan.settings, plan.actor.network, plan.actor.spaces
         self._metrics = Metrics(run_name, settings.metrics_host, settings.metrics_port)
         choice, notice = devices.cpu(), None
         if plan.wants_gpu:
@@ -70,11 +73,14 @@ class LearnerActor:
                 notice = f"There is a GPU, but this run uses the CPU. {error}"
         if record is None:
             weights = network.initial_weights(np.random.default_rng(seeds(settings.seed, Stream.WEIGHTS)))
-            record = Record(State.initial(weights, isv.defaults()), 0, History(), range(0))
+            record = Record(State.initial(weights, isv.defaults(), spaces.first_scales()), 0, History(), range(0))
         self._plan, self._start, self._shapes = plan, record, plan.shapes(choice.pool_bytes)
         state = replace(record.state, isv=plan.fitted(record.state.isv))
         backend = choice.make(self._shapes, state, integer_seed(settings.seed, Stream.BATCHES))
-        self._learner = Learner(backend, self._shapes, plan.pace)
+        scaler = None
+        if len(state.scales):
+            scaler = Scaler(plan.actor.page_format, state.scales, record.ranges, fits=not spaces.own_scales)
+        self._learner = Learner(backend, self._shapes, plan.pace, scaler)
         self._marks: deque[tuple[float, int, int]] = deque()
         host = ray.util.get_node_ip_address() if settings.metrics_host in ("0.0.0.0", "::") else settings.metrics_host
         return Greeting(
@@ -100,7 +106,7 @@ class LearnerActor:
         rules = Rules(
             total_steps=settings.steps,
             ordered=settings.schedule == "ordered",
-            timeout=settings.timeout,
+            timeout=plan.timeout,
             envs_per_actor=plan.actor.envs,
             page_steps=settings.page_steps,
             most_pages_per_env=most_pages_per_env(shapes, plan.actor.envs),
@@ -124,7 +130,8 @@ class LearnerActor:
         if filled := learner.filled_pages:
             store.write_errors(learner.serials[:filled].copy(), learner.backend.errors(0, filled).result())
         store.flush()
-        return Record(learner.backend.state(), learner.steps, schedule.history, store.live)
+        ranges = copy.deepcopy(learner.scaler.ranges) if learner.scaler else None
+        return Record(learner.backend.state(), learner.steps, schedule.history, store.live, ranges)
 
     def retune(self, settings: Settings) -> None:
         """Writes the ISV in place. The graph reads it from there, so nothing is captured again."""
@@ -166,10 +173,10 @@ class LearnerActor:
             steps_per_second=(steps - steps_then) / ((now - then) or 1),
             updates_per_second=(counters.updates - updates_then) / ((now - then) or 1),
             episode_return=history.episode_return,
-            eval_return=outside.eval_return,
             replay_rows=len(schedule.store.live) * page,
             replay_fill_ratio=len(schedule.store.live) / schedule.store.striping.capacity,
             pool_rows=self._learner.filled_pages * page,
             lag_rows=schedule.lag_rows,
         )
+        self._metrics.status = self._metrics.status.with_evaluation(outside.evaluation)
         return self._metrics.status

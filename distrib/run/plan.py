@@ -1,13 +1,15 @@
 """From settings, an environment and a cluster to the sizes of everything in a run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
 
 from distrib import isv
 from distrib.actors.actor import ActorSpec
+from distrib.actors.evaluator import MOST_COPIES
+from distrib.envs.probe import Timing
 from distrib.errors import DistribError
 from distrib.learner.backend import Shapes
 from distrib.learner.devices import CPU_POOL_BYTES
@@ -38,6 +40,8 @@ _DEFAULT_CAPACITY = 1_000_000  # rows
 _MOST_POOL_ROWS = 2**30  # kernels index rows with 32 bits
 _MOST_WEIGHTS = 2**28
 _TREE_BYTES_PER_ROW = 9  # an error, a leaf, and a share of the parents
+_SLOW_ACTORS_PER_CPU = 2  # a slow simulator often waits for another program
+_TIME_TO_SPARE = 5  # times what a worker should take, before it is given up
 _PROCESS_BYTES = 60_000_000  # private memory of an idle Ray worker, measured
 
 
@@ -55,8 +59,8 @@ def seeds(seed: int, stream: Stream, *more: int) -> np.random.SeedSequence:
     return np.random.SeedSequence(seed, spawn_key=(stream, *more))
 
 
-def integer_seed(seed: int, stream: Stream) -> int:
-    return int(seeds(seed, stream).generate_state(1)[0] >> 2)
+def integer_seed(seed: int, stream: Stream, *more: int) -> int:
+    return int(seeds(seed, stream, *more).generate_state(1)[0] >> 2)
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,24 @@ class Plan:
     cpu_share: float  # that the learner and each actor reserve
     gpu_actors: bool
     gpu_share: float  # likewise, of those that use one
+    timing: Timing = field(default_factory=Timing)
+
+    @property
+    def evaluation_copies(self) -> int:
+        return evaluation_copies(self.settings, self.settings.eval_episodes, self.timing)
+
+    @property
+    def rollout_seconds(self) -> float:
+        """That the longest rollout should take, by the environment's measured steps."""
+        values = self.fitted(isv.defaults())
+        steps = max(values[isv.at.rollout_steps], values[isv.at.rollout_steps_max], self.settings.page_steps)
+        return float(self.actor.envs * steps * self.timing.mean_step)
+
+    @property
+    def timeout(self) -> float:
+        """Seconds that a rollout, or a worker's start, may take."""
+        start_seconds = max(self.actor.envs, self.evaluation_copies) * self.timing.start
+        return max(self.settings.timeout, math.ceil(_TIME_TO_SPARE * (start_seconds + self.rollout_seconds)))
 
     @property
     def pace(self) -> Pace:
@@ -112,14 +134,37 @@ class Plan:
         if values[isv.at.update_step] == 0:
             # Adam moves every weight by about the same amount, so a unit with more inputs moves further.
             widest = max(shape[0] for shape in self.actor.network.shapes.values() if len(shape) == 2)
-            values[isv.at.learning_rate] *= min(1, math.sqrt(_INPUTS_AT_FULL_RATE / widest))
+            share = min(1, math.sqrt(_INPUTS_AT_FULL_RATE / widest))
+            values[isv.at.learning_rate] = np.float32(isv.BY_NAME["learning_rate"].default) * share
             values[isv.at.rollout_steps] = shortest
         else:
             changes = {name: value for name, value in changes.items() if not name.endswith("_start")}
         return isv.changed(values, changes)
 
 
-def make_plan(settings: Settings, spaces: Spaces, resources: Resources, can_act_on_gpu: bool = False) -> Plan:
+def for_slow_steps(settings: Settings, resources: Resources) -> Settings:
+    """A process for each environment, so that they step side by side, and updates from early on.
+
+    These become the run's stored settings, so that a resume does not depend on the clock again.
+    """
+    changes: dict[str, int] = {
+        "actors": settings.actors or max(1, min(int(resources.cpus * _SLOW_ACTORS_PER_CPU), _FEWEST_ENVS)),
+        "envs_per_actor": settings.envs_per_actor or 1,
+    }
+    if settings.learning_starts == Settings.model_fields["learning_starts"].default:
+        changes["learning_starts"] = min(settings.learning_starts, settings.steps // 10)
+    return settings.model_copy(update=changes)
+
+
+def evaluation_copies(settings: Settings, episodes: int, timing: Timing) -> int:
+    """No more than the actors have, if the user has said how many those are: there may be few licences."""
+    allowed = settings.envs_per_actor * (settings.actors or 1) if settings.envs_per_actor else MOST_COPIES
+    return 1 if timing.is_slow else max(1, min(episodes, allowed, MOST_COPIES))
+
+
+def make_plan(
+    settings: Settings, spaces: Spaces, resources: Resources, can_act_on_gpu: bool = False, timing: Timing | None = None
+) -> Plan:
     if settings.device == "cuda" and resources.gpus < 1:
         raise DistribError("The device is 'cuda', but there is no free GPU. Use --device cpu, or run `distrib doctor`.")
     wants_gpu = settings.device != "cpu" and resources.gpus >= 1
@@ -154,14 +199,17 @@ def make_plan(settings: Settings, spaces: Spaces, resources: Resources, can_act_
     actor = ActorSpec(spaces, network, page_format, envs, actors, settings.policy_share)
     cpu_share, gpu_share = _share(resources.cpus, actors + 1), _share(resources.gpus, actors + 1) if gpu_actors else 1
     settings = settings.model_copy(update={"hidden": network.hidden})
-    plan = Plan(settings, actor, actors, striping, wants_gpu, cpu_share, gpu_actors, gpu_share)
+    plan = Plan(settings, actor, actors, striping, wants_gpu, cpu_share, gpu_actors, gpu_share, timing or Timing())
     _check_memory(plan, resources)
     return plan
 
 
 def network_for(spaces: Spaces, settings: Settings) -> Network:
     image = spaces.image
-    convolutions = Convolutions.suiting(image.planes, image.height, image.width, image.brightest) if image else None
+    convolutions = None
+    if image:
+        brightest = 1 if spaces.parts[0].scaled else image.brightest
+        convolutions = Convolutions.suiting(image.planes, image.height, image.width, brightest)
     hidden = _HIDDEN[convolutions.sizes if convolutions else None]
     bins = FORECAST_BINS * spaces.trading
     return Network(spaces.width, settings.hidden or hidden, spaces.actions, settings.atoms, bins, convolutions)

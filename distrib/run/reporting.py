@@ -8,7 +8,9 @@ import numpy as np
 from distrib.errors import DistribError
 from distrib.files import read_json
 from distrib.model.policy import load_policy
+from distrib.model.spaces import Spaces
 from distrib.monitoring.report.distributions import Sample
+from distrib.monitoring.report.inputs import Inputs, inputs
 from distrib.monitoring.report.traces import evaluation_traces, metric_traces
 from distrib.monitoring.report.training import Training, write_training
 from distrib.monitoring.tensorboard import write_events
@@ -30,6 +32,7 @@ def write_report(run: Path, out: Path | None = None) -> Path:
         traces=metric_traces(read_lines(folder.metrics)),
         events=[line for line in read_lines(folder.events) if {"event", "steps", "seconds"} <= line.keys()],
         sample=_sample(folder),
+        inputs=_inputs(folder, description.spaces),
     )
     path = lasting(out) if out else folder.path / "report.html"
     write_training(training, path)
@@ -52,6 +55,19 @@ def _state(folder: RunFolder) -> str:
         if folder.is_live():
             return "running"
     return "stopped without a summary"
+
+
+def _inputs(folder: RunFolder, spaces: Spaces) -> Inputs | str:
+    """Their scales and ranges in the newest checkpoint, or why there are none."""
+    if not any(part.scaled for part in spaces.parts):
+        return "This run fits no scales: it is of format 1, or its inputs need none."
+    for checkpoint in checkpoints.usable(folder.checkpoints, lambda *_: None, verify=lambda _: None):
+        with suppress(DistribError):  # damaged, or a live run has just removed it
+            record = checkpoint.record()
+            if ranges := record.ranges:
+                first = ranges.first_lows, ranges.first_highs
+                return inputs(spaces, record.state.scales, (ranges.lows, ranges.highs), first)
+    return "There is no checkpoint yet, and the inputs' scales are read from one."
 
 
 def _sample(folder: RunFolder) -> Sample | str:

@@ -3,18 +3,21 @@
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from distrib.actors.actor import Actor
-from distrib.actors.environments import Environment
+from distrib.envs.environment import Environment
 from distrib.errors import DistribError
 from distrib.monitoring.display import Display
+from distrib.monitoring.scores import Scores
+from distrib.replay.pages import StackBroken
 from distrib.run import cluster
 from distrib.run.driver import Driver
-from distrib.run.folder import Description, RunFolder
+from distrib.run.folder import Description, RunFolder, read_lines
 from distrib.run.journal import Journal
 from distrib.run.keeper import starting_point
-from distrib.run.plan import make_plan
+from distrib.run.plan import for_slow_steps, make_plan
 from distrib.run.signals import Interrupted, deferred_signals
 from distrib.run.summary import Summary
 from distrib.settings import Settings, amended
@@ -52,19 +55,42 @@ def _drive(environment: Environment, settings: Settings, folder: RunFolder, acto
             )
         with cluster.connected():
             stop.listen()
-            plan = make_plan(settings, environment.spaces, cluster.free_resources(), bool(environment.on_gpu))
-            if record and len(record.state.weights) != plan.actor.network.size:
-                raise DistribError(f"{folder.settings} does not describe the network of this run's checkpoints.")
-            display.say(
-                f"{'Resuming' if record else 'Training'} {environment.name} in {folder.path} on {socket.gethostname()}"
-            )
-            summary = Driver(environment, plan, folder, journal, record, stop.check, actor_class).run(replay)
-            returns = "" if summary.eval_return is None else f" Evaluation return: {summary.eval_return:.5g}."
-            display.say(
-                f"{summary.outcome.replace('_', ' ').capitalize()} at {summary.steps:,} steps, "
-                f"after {summary.seconds:.1f} s.{returns}\n"
-                f"The results are in {folder.path} on {socket.gethostname()}"
-            )
+            resources = cluster.free_resources()
+            if environment.timing.is_slow and record is None:
+                settings = for_slow_steps(settings, resources)
+            while True:
+                plan = make_plan(settings, environment.spaces, resources, bool(environment.on_gpu), environment.timing)
+                if record and len(record.state.weights) != plan.actor.network.size:
+                    raise DistribError(f"{folder.settings} does not describe the network of this run's checkpoints.")
+                verb = "Resuming" if record else "Training"
+                display.say(f"{verb} {environment.name} in {folder.path} on {socket.gethostname()}")
+                try:
+                    summary = Driver(environment, plan, folder, journal, record, stop.check, actor_class).run(replay)
+                    break
+                except StackBroken as change:
+                    journal.warn("notice", f"{change} The run goes on, and stores each image whole.")
+                    environment = replace(environment, spaces=environment.spaces.unstacked(), notices=())
+                    settings = folder.description().settings  # with whatever `distrib set` has changed
+                    record, replay = starting_point(folder.checkpoints, journal)
+            display.say(closing_words(summary, Scores.in_events(read_lines(folder.events))))
+            display.say(f"The results are in {folder.path} on {socket.gethostname()}")
     if stop.signal is not None:  # and the caller's own handler has let it pass
         raise KeyboardInterrupt
     return summary
+
+
+def closing_words(summary: Summary, scores: Scores) -> str:
+    outcome, latest, random_play = summary.outcome.replace("_", " ").capitalize(), scores.latest, scores.random_play
+    words = [f"{outcome} at {summary.steps:,} steps, after {summary.seconds:.1f} s."]
+    if latest:
+        over = f" over {latest.episodes:,} episodes" if latest.episodes and latest.episodes > 1 else ""
+        words.append(f"Evaluation return: {latest}{over}.")
+    if latest and random_play:
+        words.append(f"Random play: {random_play}.")
+    if scores.best and scores.best != latest:
+        words.append(f"An earlier policy is kept as the best: {scores.best}.")
+    if summary.outcome == "finished" and not summary.updates:
+        words.append("\nThe policy is untrained: the run ended before its first update. Give it more --steps.")
+    elif scores.best and random_play and not random_play.is_clearly_below(scores.best, errors=2):
+        words.append("\nThe policy is not clearly better than random play. `distrib report` shows how the run went.")
+    return " ".join(words).replace(" \n", "\n")

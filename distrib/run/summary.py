@@ -19,8 +19,12 @@ class Summary:
     seconds: float  # of the whole run, starts and evaluations included
     device: str
     eval_return: float | None  # of the final policy; after an interruption or a failure, of the last one evaluated
-    best_eval_return: float | None
+    best_eval_return: float | None  # of the policy that `load_policy` gives
     weights_sha256: str
     skipped_rows: int
     skipped_updates: int
     restarts: int
+    eval_standard_error: float | None = None  # of `eval_return`; a single episode gives none
+    eval_episodes: int | None = None
+    best_eval_standard_error: float | None = None
+    random_return: float | None = None  # the mean return of random legal actions

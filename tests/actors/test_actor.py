@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from distrib.actors.actor import Actor, ActorSpec
-from distrib.actors.environments import find
+from distrib.envs.environment import find
 from distrib.model.acting import log_policy
 from distrib.model.snapshot import Snapshot
 from distrib.replay.pages import raw
 from distrib.run.plan import Stream, seeds
-from tests import envs
+from tests import toys
 from tests.builders import make_isv, make_shapes, make_state
 
 
@@ -22,7 +22,7 @@ def make_actor(env, index=0, count=8, **slots):
 
 
 def test_no_stored_transition_joins_two_episodes_and_none_is_lost():
-    actor, snapshot = make_actor(envs.Counting)
+    actor, snapshot = make_actor(toys.Counting)
     chunks = [actor.rollout(snapshot, 3) for _ in range(3)]
     pages = np.concatenate([chunk.pages for chunk in chunks])
     before, after, valid = pages["observations"][:, :-1], pages["observations"][:, 1:], pages["valid"]
@@ -34,14 +34,14 @@ def test_no_stored_transition_joins_two_episodes_and_none_is_lost():
 
 
 def test_the_environment_gets_actions_from_its_own_start():
-    actor, snapshot = make_actor(envs.Counting, random_share=1)
+    actor, snapshot = make_actor(toys.Counting, random_share=1)
     pages = actor.rollout(snapshot, 2).pages
     assert set(pages["rewards"][pages["valid"]]) == {-1, 0, 1}
     np.testing.assert_array_equal(pages["rewards"][pages["valid"]], pages["actions"][pages["valid"]] - 1)
 
 
 def test_the_running_return_lives_through_a_time_limit():
-    actor, snapshot = make_actor(envs.constant_with_time_limit, gamma=0.9)
+    actor, snapshot = make_actor(toys.constant_with_time_limit, gamma=0.9)
     behaviour = actor.rollout(snapshot, 6).behaviour
     assert behaviour.return_high == pytest.approx(10, rel=1e-3)
     assert behaviour.episode_squares == 8 * 16 * 5**2
@@ -53,12 +53,12 @@ def test_the_running_return_lives_through_a_time_limit():
 
 
 def test_the_running_return_resets_on_termination():
-    actor, snapshot = make_actor(envs.Nested)
+    actor, snapshot = make_actor(toys.Nested)
     assert actor.rollout(snapshot, 4).behaviour.return_high == 1
 
 
 def test_no_illegal_action_is_taken_by_any_way_of_acting():
-    actor, snapshot = make_actor(envs.strict_taxi, random_share=0.3)
+    actor, snapshot = make_actor(toys.strict_taxi, random_share=0.3)
     pages = actor.rollout(snapshot, 8).pages
     assert not pages["legal"].all()
     assert np.take_along_axis(pages["legal"][:, :-1], pages["actions"][..., None], axis=2).all()

@@ -86,7 +86,7 @@ def test_with_the_actor_on_the_gpu_the_same_seed_gives_the_same_weights(tmp_path
 
 def test_actors_share_the_books_through_the_object_store(ray_cluster):
     _, _, environment, _ = market_of(synthetic_books(5000, 1, 0))
-    own, shared = (recipe.make(1).simulator.tape for recipe in (environment, ray.get(ray.put(environment))))
+    own, shared = (recipe.make(1).envs.simulator.tape for recipe in (environment, ray.get(ray.put(environment))))
     assert own.features.flags.writeable
     assert not (shared.features.flags.writeable or shared.prices.flags.writeable)  # mapped, not copied
 

@@ -40,10 +40,13 @@ def tape_with_gaps():
 
 
 class Rig:
-    def __init__(self, device, tape=None, terms=THIN, episode_steps=50, envs=ENVS, seed=0, **settings):
+    def __init__(self, device, tape=None, terms=THIN, episode_steps=50, envs=ENVS, seed=0, format_1=False, **settings):
         self.device, self.tape, self.terms, self.episode_steps = device, tape or tape_with_gaps(), terms, episode_steps
         self.environment = market_environment("test", self.tape, self.tape, terms, episode_steps)
         spaces = self.environment.spaces
+        if format_1:  # whose pages hold scaled observations
+            part = replace(spaces.parts[0], centres=spaces.own_scales[0], spreads=spaces.own_scales[1], scaled=False)
+            spaces = replace(spaces, parts=(part,), own_scales=())
         self.network = network_for(spaces, Settings(**{"hidden": (32, 32), "atoms": 11, **settings}))
         self.spec = ActorSpec(spaces, self.network, PageFormat.of(spaces, 16), envs)
         self.rollouts = DeviceRollouts(
@@ -52,7 +55,7 @@ class Rig:
 
     def snapshot(self, **slots):
         state = make_state(replace(make_shapes(), network=self.network), **slots)
-        return Snapshot(state.weights, state.isv)
+        return Snapshot(state.weights, state.isv, self.spec.spaces.first_scales())
 
     def accounts(self):
         return transfers.read(self.device, int(self.rollouts.accounts), source.ACCOUNT, self.spec.envs)
@@ -109,8 +112,9 @@ def play_both(rig, rounds, pages_per_env, tick):
     return partial
 
 
-def test_the_same_actions_give_the_same_fills_observations_and_equity(device):
-    assert play_both(Rig(device), rounds=3, pages_per_env=3, tick=0.01) > 10
+@pytest.mark.parametrize("format_1", [False, True])
+def test_the_same_actions_give_the_same_fills_observations_and_equity(device, format_1):
+    assert play_both(Rig(device, format_1=format_1), rounds=3, pages_per_env=3, tick=0.01) > 10
 
 
 @needs_samples
@@ -135,7 +139,10 @@ def test_gates_greedy_actions_and_log_probabilities_are_those_of_numpy(device, s
     snapshot = rig.snapshot(**GATES, kappa=0, random_share=0)
     pages, network = rig.rollouts.rollout(snapshot, 2).pages, rig.network
     inputs, actions = pages["observations"][:, :16].reshape(-1, network.inputs), pages["actions"].ravel()
-    outputs, each = network.forward(network.parameters(snapshot.weights), inputs), np.arange(len(inputs))
+    outputs, each = (
+        network.forward(network.parameters(snapshot.weights), snapshot.scales.apply(inputs)),
+        np.arange(len(inputs)),
+    )
     allowed, by_policy = ~pages["gated"].reshape(len(inputs), -1), pages["by_policy"].repeat(16)
     assert 0.05 < allowed.mean() < 0.95
     assert allowed[each, actions].all()

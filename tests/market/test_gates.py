@@ -76,7 +76,9 @@ def test_a_saved_and_an_exported_policy_carry_their_scales_and_gates(tmp_path, h
     _, market, environment, tape = market_of(synthetic_books(5000, 1, 0))
     shapes = make_shapes(inputs=environment.spaces.width, actions=11, bins=7)
     state = make_state(shapes, update_step=5000, gate_threshold=0.4, gate_long=0.25, gate_short=0.25)
-    original = Policy(environment.spaces, shapes.network, Snapshot(state.weights, state.isv), head)
+    original = Policy(
+        environment.spaces, shapes.network, Snapshot(state.weights, state.isv, environment.spaces.first_scales()), head
+    )
     save_policy(original, tmp_path / "policy.safetensors")
     policy, seen, rng = load_policy(tmp_path), [], np.random.default_rng(0)
     play(

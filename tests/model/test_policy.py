@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 from distrib import DistribError, Policy, Settings, load_policy
-from distrib.actors.environments import find
+from distrib.envs.environment import find
 from distrib.model.acting import legal_actions
 from distrib.model.argmax import softmax, support
 from distrib.model.export import export_onnx
@@ -19,20 +19,24 @@ from distrib.model.policy import save_policy
 from distrib.model.snapshot import Snapshot
 from distrib.monitoring.report.distributions import Sample, beliefs
 from distrib.run.plan import network_for
-from tests import envs
-from tests.builders import make_shapes, make_state
+from tests import toys
+from tests.builders import any_scales, make_shapes, make_state
 from tests.local_run import LocalRun
 from tests.processes import environment
 
 ENVS = {
     "Box": lambda: gym.make("Acrobot-v1"),
     "Tuple": lambda: gym.make("Blackjack-v1"),
-    "Dict": envs.Nested,
-    "masked": envs.strict_taxi,
+    "Dict": toys.Nested,
+    "masked": toys.strict_taxi,
+    "int32": lambda: gym.wrappers.TransformObservation(
+        gym.make("Taxi-v4").unwrapped, np.int32, gym.spaces.Discrete(500, dtype=np.int32)
+    ),
     "narrow": lambda: gym.make("MountainCar-v0"),
-    "grid": lambda: envs.Spot(dtype=bool),
-    "frames": lambda: gym.wrappers.FrameStackObservation(envs.Spot((47, 58, 2)), 2),
-    "picture and numbers": envs.spot_and_numbers,
+    "grid": lambda: toys.Spot(dtype=bool),
+    "float grid": lambda: toys.Spot(dtype=np.float32),
+    "frames": lambda: gym.wrappers.FrameStackObservation(toys.Spot((47, 58, 2)), 2),
+    "picture and numbers": toys.spot_and_numbers,
 }
 
 
@@ -42,7 +46,7 @@ def untrained(make, head="q"):
     state = make_state(shapes, seed=3, v_min=-2, v_max=5)
     parameters = shapes.network.parameters(state.weights)
     parameters.torso[0].weight[:] *= 5  # so that the action depends on the observation
-    return Policy(spaces, shapes.network, Snapshot(state.weights, state.isv), head)
+    return Policy(spaces, shapes.network, Snapshot(state.weights, state.isv, any_scales(spaces.first_scales())), head)
 
 
 def leaf(observation, path):
@@ -74,14 +78,15 @@ def test_a_saved_and_an_exported_policy_act_as_the_original(tmp_path, kind, head
         part.name: np.array([leaf(each, part.path) for each in observations], part.dtype)
         for part in policy._spaces.parts
     }
-    if kind == "masked":
+    assert all(feed[part.name].dtype == leaf(env.observation_space, part.path).dtype for part in policy._spaces.parts)
+    if policy._spaces.masked:
         feed["action_mask"] = np.array(masks, bool)
         assert all(mask[action] for mask, action in zip(masks[1:], actions[1:], strict=True))
     exported, values = onnxruntime.InferenceSession(path).run(None, feed)
     assert exported.tolist() == actions
     network, snapshot = policy._network, policy._snapshot
     inputs = np.concatenate([policy._spaces.encode_one(each) for each in observations])
-    mass = softmax(network.forward(network.parameters(snapshot.weights), inputs).value_logits)
+    mass = softmax(policy._outputs(inputs).value_logits)
     assert values.std(axis=0).min() > 1e-3
     learned, legal = mass @ support(snapshot.isv, network.atoms), feed.get("action_mask", np.ones_like(values, bool))
     penalties = gap_penalties(learned, legal_actions(legal, network.actions), snapshot.isv)
@@ -103,6 +108,31 @@ def test_a_wrong_observation_is_named():
         untrained(ENVS["Tuple"]).act((99, 1, 0))
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e300, None])
+def test_an_observation_that_is_not_finite_gets_no_action(value):
+    with pytest.raises(DistribError, match=r"observation\[2\] is (nan|inf|1e\+300), so there is no action"):
+        untrained(ENVS["Box"]).act([0, 0, value, 0, 0, 0])
+
+
+def test_a_policy_that_was_trained_with_masks_warns_when_it_is_given_none():
+    with pytest.warns(UserWarning, match="trained with action masks"):
+        assert untrained(ENVS["masked"]).act(0) in range(6)
+
+
+def test_a_changed_byte_anywhere_in_a_policy_file_is_refused(tmp_path):
+    save_policy(original := untrained(ENVS["Box"]), path := tmp_path / "policy.safetensors")
+    sound = path.read_bytes()
+    header_end, gamma = 8 + int.from_bytes(sound[:8], "little"), sound.index(b'gamma\\": 0.99') + 12
+    for place in (gamma, header_end, *np.random.default_rng(0).integers(header_end, len(sound), 20), len(sound) - 1):
+        path.write_bytes(sound[:place] + bytes([sound[place] ^ 1]) + sound[place + 1 :])
+        with pytest.raises(DistribError, match="checksum does not match"):
+            load_policy(path)
+    original._snapshot.weights[5] = np.nan
+    save_policy(original, path)
+    with pytest.raises(DistribError, match="weights are not finite"):
+        load_policy(path)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -122,7 +152,7 @@ def test_a_file_that_is_no_policy_is_named(tmp_path, content, message):
 
 def test_exported_and_reported_values_are_true_returns_though_learning_widens_their_gaps(tmp_path):
     def paid_the_action():
-        return gym.wrappers.TransformObservation(envs.Counting(), np.zeros_like, None)
+        return gym.wrappers.TransformObservation(toys.Counting(), np.zeros_like, None)
 
     settings = {"gamma": 0, "random_share": 0.5, "learning_rate": 0.003, "gap_warmup": 100, "gap_limit": 0.1}
     policy = LocalRun(paid_the_action, steps=8000, **settings).advance().policy

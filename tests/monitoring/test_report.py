@@ -13,6 +13,7 @@ import pytest
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
+from benchmarks.learning.units import Quiz
 from distrib import isv
 from distrib.errors import DistribError
 from distrib.model.policy import load_policy
@@ -21,11 +22,13 @@ from distrib.monitoring.report.controllers import cards
 from distrib.monitoring.report.distributions import Sample, beliefs
 from distrib.monitoring.report.timing import Staffing, timing
 from distrib.monitoring.report.traces import metric_traces
-from distrib.run.folder import RunFolder, append_line, read_lines
+from distrib.run import checkpoints
+from distrib.run.folder import Description, RunFolder, append_line, read_lines
 from distrib.run.reporting import write_report
 from distrib.settings import Settings, amended, parse_assignments
-from tests.envs import Spot
+from tests.local_run import LocalRun
 from tests.model.test_policy import untrained
+from tests.toys import Spot
 
 FINISHED = Path(__file__).parents[1] / "fixtures" / "format-1"
 AWKWARD = """<script>alert("it's") $\\frac{ & $ {{ 7 }}"""
@@ -96,7 +99,7 @@ def test_the_page_has_the_curve_every_controller_and_a_distribution(eventful):
 
 def test_the_page_tells_the_results_the_events_and_the_settings(eventful):
     summary = json.loads((FINISHED / "summary.json").read_text())
-    assert f"Best evaluation {summary['best_eval_return']:.4g} Steps {summary['steps']:,}" in eventful.text
+    assert f"Best policy {summary['best_eval_return']:.0f} ± " in eventful.text
     for words in ("finished", "Restarts 1", "set gamma=0.95, tau_max=0.5", "capacity 1024", "What to change"):
         assert words in eventful.text
 
@@ -246,3 +249,24 @@ def test_the_advice_follows_the_largest_share_and_is_made_of_real_settings(activ
     assert changes[0].assignment == first
     for change in changes:
         assert amended(Settings(), parse_assignments([change.assignment])) != Settings()
+
+
+def test_the_report_gives_each_input_s_scale_and_names_those_that_are_constant_or_left_their_range(tmp_path):
+    class Gauges(Quiz):
+        observation_space = gymnasium.spaces.Dict({AWKWARD: gymnasium.spaces.Box(-np.inf, np.inf, (3,))})
+
+        def _ask(self):
+            self._answer, noise = 0, self.np_random.uniform(-1, 1)
+            return {AWKWARD: np.float32([50_000 + noise, 7, noise * (1 if self._taken < 200 else 20)])}
+
+    run, folder = LocalRun(Gauges, steps=5000).advance(), RunFolder(tmp_path)
+    spec = run.plan.actor
+    folder.describe(Description("gauges", False, run.plan.settings, spec.spaces))
+    checkpoints.commit(
+        checkpoints.write(folder.checkpoints, run.learner.record(), spec.network, spec.page_format, None)
+    )
+    page, name = report(folder), f"observation.{AWKWARD}"
+    assert f"learned nothing of them: {name}[1]." in page.text
+    assert f"times as much: {name}[2]." in page.text
+    assert re.search(re.escape(f"{name}[0] 50,000 ") + r"(0\.9\d+|1\.0\d+) 49,999 50,001", page.text)
+    assert "script" not in page.tags

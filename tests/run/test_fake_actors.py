@@ -5,11 +5,11 @@ import pytest
 from gymnasium import spaces
 
 from distrib import Settings, load_policy
-from distrib.actors.environments import find
+from distrib.envs.environment import find
 from distrib.model.argmax import softmax
 from distrib.replay.pages import Behaviour, Chunk
 from distrib.run import session
-from tests.envs import Constant
+from tests.toys import Constant
 
 GAMMA, ATOMS, END = 0.5, np.linspace(-2, 2, 17), None
 MDP = {  # (state, action): [(chance, reward, next state)]
@@ -63,6 +63,9 @@ def make_scripted_actor():
                     page["actions"][step], page["rewards"][step] = action, reward
                     page["valid"][step], page["terminated"][step] = True, state is END
             return Chunk(pages, Behaviour(steps=int(pages["valid"].sum())))
+
+        def close(self):
+            pass
 
     return Scripted
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from distrib import DistribError, Settings, isv
-from distrib.actors.environments import find
+from distrib.envs.environment import find
 from distrib.run.plan import make_plan
 from tests.local_run import LAPTOP
 

@@ -1,5 +1,6 @@
 import gc
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from distrib import DistribError
 from distrib.isv import at
 from distrib.model.argmax import softmax, support
 from distrib.pending import WorkerLost
-from tests import envs
+from tests import toys
 from tests.local_run import LocalRun
 
 
@@ -35,9 +36,9 @@ class Lost:
 
 
 def test_a_time_limit_is_no_terminal_state():
-    run = LocalRun(envs.constant_with_time_limit, steps=12_000, gamma=0.9).advance()
+    run = LocalRun(toys.constant_with_time_limit, steps=12_000, gamma=0.9).advance()
     network, snapshot = run.plan.actor.network, run.report.snapshot
-    mass = softmax(network.forward(network.parameters(snapshot.weights), np.ones((1, 1), np.float32)).value_logits)
+    mass = softmax(run.policy._outputs(np.ones((1, 1), np.float32)).value_logits)
     assert (mass @ support(snapshot.isv, network.atoms) / snapshot.isv[at.reward_scale])[0] == pytest.approx(
         [10, 10], abs=0.2
     )
@@ -49,7 +50,7 @@ def test_a_run_takes_its_steps_exactly_and_fractions_of_updates_carry_over():
 
 
 def test_each_actor_gets_the_snapshot_that_follows_its_chunk():
-    run = LocalRun(envs.Constant, steps=512, actors=2, envs_per_actor=4, learning_starts=0, link=Recording).advance()
+    run = LocalRun(toys.Constant, steps=512, actors=2, envs_per_actor=4, learning_starts=0, link=Recording).advance()
     assert [[updates for updates, _ in actor.asked] for actor in run.actors] == [
         [0, 0, 8, 24, 40, 56],
         [0, 0, 16, 32, 48, 64],
@@ -73,7 +74,7 @@ def test_pauses_and_checkpoints_have_no_effect_on_the_weights(pool_mb):
 
 def test_the_learner_answers_between_the_updates_of_one_chunk_and_loses_none():
     straight, sliced = (
-        LocalRun(envs.Constant, steps=256, actors=1, learning_starts=0, replay_ratio=25) for _ in range(2)
+        LocalRun(toys.Constant, steps=256, actors=1, learning_starts=0, replay_ratio=25) for _ in range(2)
     )
     seen = []
     while sliced.advance(seconds=0.005).report.status.steps < 256:
@@ -100,9 +101,9 @@ def test_memory_is_flat_when_the_learner_is_far_slower_than_its_actors(pool_mb):
     assert all(len(seat.rollouts) == 2 for seat in run.schedule._seats)
 
 
-def test_an_environment_that_gives_no_finite_row_stops_the_run():
+def test_an_environment_that_stops_giving_finite_rows_stops_the_run():
     with pytest.raises(DistribError, match="rewards are not finite"):
-        LocalRun(envs.NeverFinite).advance()
+        LocalRun(partial(toys.NotFiniteLater, 70)).advance()
 
 
 def test_many_gradients_in_a_row_that_are_not_finite_stop_the_run_with_sound_weights():

@@ -12,6 +12,7 @@ from distrib.learner.cpu.insert import Pool
 from distrib.learner.cpu.priorities import Indices
 from distrib.model.argmax import Mask
 from distrib.model.network import Floats
+from distrib.model.scales import Scales
 
 STREAMS = 8  # random numbers set aside for each row of a batch
 
@@ -23,7 +24,7 @@ class Batch:
     rows: Indices  # in the pool
     valid: Mask
     importance: Floats  # of the prioritized rows; they sum to 1
-    observations: NDArray[Any]  # [2, batch, inputs]: before the action, and where the return bootstraps
+    observations: NDArray[Any]  # [2, batch, inputs], scaled: before the action, and where the return bootstraps
     legal: Mask  # [2, batch, actions]
     gated: Mask  # [batch, actions]
     labels: NDArray[np.uint8]
@@ -55,7 +56,7 @@ def draw_rows(pool: Pool, shapes: Shapes, seed: int, step: int) -> Indices:
     return np.concatenate([pool.priorities.draw(uniforms), shapes.pool_rows + fresh.astype(np.intp)])
 
 
-def gather(pool: Pool, shapes: Shapes, rows: Indices, isv: Isv) -> Batch:
+def gather(pool: Pool, shapes: Shapes, rows: Indices, isv: Isv, scales: Scales) -> Batch:
     """Returns are summed now, with today's γ and reward scale. They stop at an episode's or a page's end."""
     pages, steps = pool.pages, shapes.page_format.steps
     page, first = np.divmod(rows, steps)
@@ -71,7 +72,7 @@ def gather(pool: Pool, shapes: Shapes, rows: Indices, isv: Isv) -> Batch:
     discounts = powers[taken] * ~(counts & terminated).any(axis=1)
 
     ends = page, np.stack([first, first + taken])
-    observations = shapes.page_format.observations(pages, *ends)
+    observations = scales.apply(shapes.page_format.observations(pages, *ends))
     legal, log_probs = pages["legal"][ends], pages["log_probs"][page, first]
     observations[:, ~valid], legal[:, ~valid], log_probs[~valid] = 0, True, 0
 

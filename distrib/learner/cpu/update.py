@@ -1,6 +1,7 @@
 """The whole update in NumPy, from top to bottom."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from distrib.learner.cpu.priorities import refresh_slice
 from distrib.learner.cpu.sample import Batch, draw_rows, gather
 from distrib.model.argmax import support
 from distrib.model.network import Floats, Network, Parameters
+from distrib.model.scales import Scales
 from distrib.model.snapshot import Snapshot
 from distrib.pending import Done
 from distrib.replay.pages import Behaviour, Pages, joined
@@ -27,6 +29,7 @@ FANOUT = 32  # narrower than on the GPU, where a warp scans a node's children at
 
 class CpuBackend:
     device = "cpu"
+    _state: State
 
     def __init__(self, shapes: Shapes, state: State, seed: int, fanout: int = FANOUT) -> None:
         self.updates_at_once = min(max(200_000_000 // shapes.work, 1), 32)
@@ -45,7 +48,7 @@ class CpuBackend:
     def update_once(self, behaviour: Behaviour) -> tuple[Batch, Loss]:
         shapes, state, pool, isv = self._shapes, self._state, self.pool, self._state.isv
         state.counters.updates += 1
-        batch = gather(pool, shapes, draw_rows(pool, shapes, self._seed, state.counters.updates), isv)
+        batch = gather(pool, shapes, draw_rows(pool, shapes, self._seed, state.counters.updates), isv, state.scales)
         result = differentiate(shapes.network, self._online, self._target, batch, isv, self._gradient_parts)
         adam(state, self.gradient, self._online)
 
@@ -64,9 +67,12 @@ class CpuBackend:
     def insert(self, pages: Pages, placement: Placement) -> None:
         self._state.counters.skipped_new_rows += insert(self.pool, pages, placement, self._state.isv)
 
+    def rescale(self, scales: Scales) -> None:
+        self._state = replace(self._state, scales=scales)
+
     def read(self) -> Done[Reading]:
         state = self._state
-        return Done(Reading(Snapshot(state.weights.copy(), state.isv.copy()), copy.copy(state.counters)))
+        return Done(Reading(Snapshot(state.weights.copy(), state.isv.copy(), state.scales), copy.copy(state.counters)))
 
     def errors(self, first_slot: int, count: int) -> Done[Errors]:
         return Done(self.pool.errors.take(first_slot + np.arange(count), axis=0, mode="wrap"))

@@ -73,7 +73,7 @@ __device__ __forceinline__ void gathered_product(const Half* weights, int column
 }
 
 // Builds the first layer's input from the pool's frames, for both ends of each row. A thread takes eight channels.
-extern "C" __global__ void stage_images(Pool pool, const Row* __restrict__ batch, Half* images) {
+extern "C" __global__ void stage_images(Pool pool, const Scale* __restrict__ scales, const Row* __restrict__ batch, Half* images) {
     constexpr Convolution layer = CONVOLUTIONS[0];
     constexpr unsigned PARTS = layer.channels / 8, BLOCK = layer.fold * layer.fold, FRAME_PLANES = PLANES / STACK;
     const unsigned number = blockIdx.x * blockDim.x + threadIdx.x;
@@ -89,8 +89,9 @@ extern "C" __global__ void stage_images(Pool pool, const Row* __restrict__ batch
         const unsigned channel = number % PARTS * 8 + i, plane = channel / BLOCK;
         const int place = plane / FRAME_PLANES;
         const int y = pixel.y * FIRST_STRIDE + channel % BLOCK / layer.fold, x = pixel.x * FIRST_STRIDE + channel % layer.fold;
-        const bool shown = valid && plane < PLANES && !(ZERO_PADDED && place < oldest);
-        values[i] = shown ? page.frames[step + max(place, oldest)][(plane % FRAME_PLANES * IMAGE_HEIGHT + y) * IMAGE_WIDTH + x] * PIXEL_SCALE : 0;
+        const bool exists = valid && plane < PLANES, stored = exists && !(ZERO_PADDED && place < oldest);
+        const float raw = stored ? page.frames[step + max(place, oldest)][(plane % FRAME_PLANES * IMAGE_HEIGHT + y) * IMAGE_WIDTH + x] : 0;
+        values[i] = exists ? scaled_pixel(raw, scales[plane]) * PIXEL_SCALE : 0;
     }
     reinterpret_cast<uint4*>(images + layer.input)[number] = make_uint4(
         to_halves(values[0], values[1]), to_halves(values[2], values[3]), to_halves(values[4], values[5]), to_halves(values[6], values[7]));

@@ -45,6 +45,7 @@ POOL = record(
     slots=np.int32,
     refresh_groups=np.int32,
 )
+SCALE = record(centre=np.float32, spread=np.float32)  # an entry of model.Scales
 FILLED = record(pages=np.int32, fresh_pages=np.int32)
 PLACE = record(slot=np.int32, fresh_slot=np.int32)
 
@@ -104,6 +105,7 @@ STRUCTS = {
     "Totals": TOTALS,
     "Behaviour": BEHAVIOUR,
     "Pool": POOL,
+    "Scale": SCALE,
     "Filled": FILLED,
     "Place": PLACE,
     "Shares": SHARES,

@@ -11,25 +11,8 @@ __device__ __forceinline__ unsigned long long random_bits(unsigned long long see
     return mixed((row * STREAMS + stream) * GOLDEN + mixed(step * GOLDEN + seed));
 }
 
-// Observations are not normalised, and FP16 ends at 65,504. So a large one is divided by a power of two,
-// which loses no bits, and the first layer multiplies its sums by it again. Returns that power.
-template <class Observation>
-__device__ __forceinline__ float stage_observation(const Observation* observation, bool valid, Half* inputs, int row) {
-    float most = 0;
-#pragma unroll 4
-    for (int input = lane_index(); input < INPUTS; input += 32) most = fmaxf(most, fabsf(observation[input]));
-    const int excess = valid ? max((__float_as_int(lanes_max(most)) >> 23) - 127 - 3, 0) : 0;
-    const float shrink = __int_as_float((127 - excess) << 23);
-#pragma unroll 4
-    for (int input = 2 * lane_index(); input < INPUTS; input += 64) {
-        const float first = observation[input], second = input + 1 < INPUTS ? observation[input + 1] : 0;
-        *reinterpret_cast<HalfPair*>(inputs + tiled(row, FEATURES + input, LAYERS[0].inner)) = valid ? to_halves(first * shrink, second * shrink) : 0;
-    }
-    return __int_as_float((127 + excess) << 23);
-}
-
 extern "C" __global__ void sample(
-    Pool pool, const Filled* filled, const float* isv, const Counters* counters, unsigned long long seed,
+    Pool pool, const Filled* filled, const float* isv, const Scale* scales, const Counters* counters, unsigned long long seed,
     Row* batch, Half* inputs, float* input_scales, int* groups) {
     const int index = warp_in_grid(), lane = lane_index();
     const long long step = counters->updates + 1;
@@ -75,8 +58,8 @@ extern "C" __global__ void sample(
     for (int end = 0; end < 2; ++end) {
         const int at_step = first + end * taken;
         for (int choice = lane; choice < ACTIONS; choice += 32) out.legal[end][choice] = page.legal[at_step][choice] || !valid;
-        const float scale = stage_observation(page.observations[at_step], valid, inputs + end * (ROWS * LAYERS[0].inner), index);
-        if (FEATURES && end) stage_observation(page.observations[at_step], valid, inputs + 2 * (ROWS * LAYERS[0].inner), index);
+        const float scale = stage_observation(page.observations[at_step], scales, valid, inputs + end * (ROWS * LAYERS[0].inner), index);
+        if (FEATURES && end) stage_observation(page.observations[at_step], scales, valid, inputs + 2 * (ROWS * LAYERS[0].inner), index);
         if (lane == 0) input_scales[end * ROWS + index] = scale;
     }
     if (lane == 0) {

@@ -13,6 +13,7 @@ from distrib.learner.cpu import adam, controllers, loss, sample
 from distrib.learner.cuda import records
 from distrib.learner.cuda.layout import CONTROL_THREADS, FANOUT, Layout
 from distrib.model.network import NORM_EPSILON
+from distrib.model.scales import AS_IS, SCALED_LIMIT
 from distrib.replay.pages import BEHAVIOUR_STEPS, NO_ERROR
 
 OPTIONS = ("--std=c++17",)
@@ -22,6 +23,7 @@ FILES = (  # each may use what is before it
     "argmax.cuh",
     "projection.cuh",
     "product.cuh",
+    "scales.cuh",
     "priorities.cu",
     "insert.cu",
     "sample.cu",
@@ -59,6 +61,7 @@ def _header(shapes: Shapes, layout: Layout) -> Iterator[str]:
     network, page_format = shapes.network, shapes.page_format
     integers = {
         "INPUTS": page_format.inputs,
+        "PLANES": network.planes,
         "FEATURES": network.features,
         "CONVOLUTION_DEPTH": len(layout.convolutions),
         "DEPTH": len(network.hidden),
@@ -88,6 +91,8 @@ def _header(shapes: Shapes, layout: Layout) -> Iterator[str]:
         "LOSS_SCALE": layout.loss_scale,
         "NORM_EPSILON": NORM_EPSILON,
         "NO_ERROR": NO_ERROR,
+        "AS_IS": AS_IS,
+        "SCALED_LIMIT": SCALED_LIMIT,
         "BEHAVIOUR_STEPS": BEHAVIOUR_STEPS,
         "LARGEST_LOG_RATIO": loss.LARGEST_LOG_RATIO,
         "LOWEST_TEMPERATURE": loss.LOWEST_TEMPERATURE,
@@ -97,7 +102,6 @@ def _header(shapes: Shapes, layout: Layout) -> Iterator[str]:
     }
     if convolutions := network.convolutions:
         integers |= {
-            "PLANES": convolutions.planes,
             "IMAGE_HEIGHT": convolutions.height,
             "IMAGE_WIDTH": convolutions.width,
         }

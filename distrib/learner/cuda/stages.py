@@ -69,6 +69,7 @@ class Stages:
         self.groups, self.inserted_groups = new(np.int32, self.group_count), new(np.int32, 2 * most_inserted)
 
         self.isv, self.counters = new(np.float32, isv.SIZE), new(records.COUNTERS)
+        self.scales = new(records.SCALE, network.scale_entries)
         self.mailbox, self.step = new(records.BEHAVIOUR), new(records.STEP)
         self.masters = value(records.MASTERS, *(new(np.float32, network.size) for _ in range(4)))
         self.online, self.target = (
@@ -124,7 +125,7 @@ class Stages:
         )
 
     def sample(self, lane: "Lane" = "main") -> None:
-        read = self.pool, self.filled, self.isv, self.counters, self._seed
+        read = self.pool, self.filled, self.isv, self.scales, self.counters, self._seed
         self._launch_warps(
             "sample",
             self._shapes.batch + 1,
@@ -143,7 +144,7 @@ class Stages:
             return
         height, width, _ = convolutions.layers[0].input_shape
         threads = 2 * batch * height * width * int(self.layout.convolutions[0]["channels"]) // 8
-        self._launch("stage_images", -(-threads // THREADS), THREADS, self.pool, self.batch, self.images)
+        self._launch("stage_images", -(-threads // THREADS), THREADS, self.pool, self.scales, self.batch, self.images)
         arguments = self.online, self.target, self.input_scales, self.images, self.inputs
         for depth, layer in enumerate(convolutions.layers):
             warps = -(-batch * layer.height * layer.width // _WARP_ROWS)

@@ -20,6 +20,7 @@ from distrib.learner.backend import Counters, Errors, Placement, Reading, Shapes
 from distrib.learner.cuda import records, transfers
 from distrib.learner.cuda.stages import Stages
 from distrib.learner.cuda.transfers import Bytes, Inbox, Outbox
+from distrib.model.scales import Scales
 from distrib.model.snapshot import Snapshot
 from distrib.pending import Done, Pending
 from distrib.replay.pages import Behaviour, Pages, raw
@@ -94,13 +95,17 @@ class CudaBackend:
             with self._inbox.sent(raw(piece), places[first : first + len(piece)].view(np.uint8)) as address:
                 self.stages.insert(address, address + piece.nbytes, len(piece), placement.new_pages - first, filled)
 
+    def rescale(self, scales: Scales) -> None:
+        self._scales = scales
+        transfers.write(self._device, int(self.stages.scales), scales.pairs(self._shapes.network.scale_entries))
+
     def read(self) -> Pending[Reading]:
-        stages, head = self.stages, records.COUNTERS.itemsize
+        stages, head, scales = self.stages, records.COUNTERS.itemsize, self._scales
 
         def parse(data: Bytes) -> Reading:
             floats = data[head:].view(np.float32)
             return Reading(
-                Snapshot(floats[isv.SIZE :], floats[: isv.SIZE]),
+                Snapshot(floats[isv.SIZE :], floats[: isv.SIZE], scales),
                 Counters(*data[:head].view(np.int64).tolist()),
             )
 
@@ -130,7 +135,8 @@ class CudaBackend:
         _, target, first, second = (
             transfers.read(self._device, address, np.float32, size) for address in self.stages.masters[0].item()
         )
-        return State(reading.snapshot.weights, target, first, second, reading.snapshot.isv, reading.counters)
+        snapshot = reading.snapshot
+        return State(snapshot.weights, target, first, second, snapshot.isv, reading.counters, snapshot.scales)
 
     def restore(self, state: State) -> None:
         stages = self.stages
@@ -138,4 +144,5 @@ class CudaBackend:
         for address, vector in zip((*stages.masters[0].item(), int(stages.isv)), vectors, strict=True):
             transfers.write(self._device, address, vector)
         transfers.write(self._device, int(stages.counters), np.array(astuple(state.counters), np.int64))
+        self.rescale(state.scales)
         stages.pack()

@@ -58,12 +58,15 @@ class DeviceRollouts:
         accounts["steps_left"] = rng.integers(1, episode_steps, spec.envs, endpoint=True)
         self.seed, self.accounts = np.uint64(rng.integers(2**63)), new(accounts)
         self.players, self.sums = new(np.zeros(layout.rows, source.PLAYER)), new(np.zeros(spec.envs, source.SUMS))
-        self._scaling, self._tiles = new(spec.spaces.parts[0].scaling), new(layout.tiles)
+        self._tiles = new(layout.tiles)
+        self._encoding = new(part.scaling) if (part := spec.spaces.parts[0]).centres else np.uint64(0)
 
-        # A snapshot arrives in one copy: the weights, the ISV, and each environment's chance of a random action.
-        self._weights = new(np.zeros(network.size + isv.SIZE + layout.rows, np.float32))
+        # A snapshot arrives in one copy: the weights, the ISV, the scales, and each environment's chance of a random
+        # action.
+        self._weights = new(np.zeros(network.size + isv.SIZE + 2 * network.inputs + layout.rows, np.float32))
         self._isv = self._weights + np.uint64(4 * network.size)
-        self._start_chances = self._isv + np.uint64(4 * isv.SIZE)
+        self._scales = self._isv + np.uint64(4 * isv.SIZE)
+        self._start_chances = self._scales + np.uint64(8 * network.inputs)
         halves, vectors = np.zeros(layout.weights.size, np.float16), np.zeros(layout.vectors.size, np.float32)
         self._network, self._spare = (value(records.PACKED, new(halves), new(vectors)) for _ in range(2))
         self._spare_transposed = new(halves)  # `pack` also writes copies that only a learner reads
@@ -82,7 +85,8 @@ class DeviceRollouts:
 
     def load(self, snapshot: Snapshot) -> None:
         chances = np.broadcast_to(start_chances(self._spec.rungs(self._index), snapshot.isv), self._spec.envs)
-        floats = np.concatenate([snapshot.weights, snapshot.isv, chances], dtype=np.float32)
+        scales = snapshot.scales.pairs(self._spec.network.inputs).ravel()
+        floats = np.concatenate([snapshot.weights, snapshot.isv, scales, chances], dtype=np.float32)
         transfers.write(self._device, int(self._weights), floats)
         masters = value(records.MASTERS, *[self._weights] * 4)
         arguments = self._tiles, masters, self._network, self._spare, self._spare_transposed
@@ -107,7 +111,7 @@ class DeviceRollouts:
         staged, written = (self._inputs, self._input_scales), (self.players, self.sums, self.pages)
 
         def observe() -> None:
-            arguments = *market, self._scaling, self.accounts, self.players, self.pages, *staged
+            arguments = *market, self._encoding, self._scales, self.accounts, self.players, self.pages, *staged
             self._launch("observe", -(-32 * envs // _SMALL_BLOCK), _SMALL_BLOCK, *arguments)
 
         self._launch("begin_rollout", blocks, _SMALL_BLOCK, self.players, self.sums)

@@ -109,10 +109,11 @@ __device__ __forceinline__ double account_feature(int input, const Account& acco
     }
 }
 
-// Writes the scaled observation to the pages, and as the network's input. A warp takes an environment.
+// Writes the observation to the pages, and scaled as the network's input. A warp takes an environment.
+// `encoding` is null, except in a run of format 1, whose pages hold scaled observations.
 // One that begins a page also ends the page before. The buffer has a page more than a rollout, for the last.
 extern "C" __global__ void observe(
-    Tape tape, Terms terms, const float* scaling, const Account* accounts, const Player* players, Page* pages, Half* inputs, float* input_scales) {
+    Tape tape, Terms terms, const float* encoding, const Scale* scales, const Account* accounts, const Player* players, Page* pages, Half* inputs, float* input_scales) {
     const int env = warp_in_grid();
     if (env >= BATCH) return;
     const Account& account = accounts[env];
@@ -121,11 +122,12 @@ extern "C" __global__ void observe(
     for (int input = lane_index(); input < INPUTS; input += 32) {
         const float raw = input < feature::COUNT ? float(account_feature(input, account, tape, terms))
                                                  : tape.features[account.decision * (INPUTS - feature::COUNT) + input - feature::COUNT];
-        const float scaled = page->observations[step][input] = clamped((raw - scaling[input]) / scaling[INPUTS + input], -SCALED_LIMIT, SCALED_LIMIT);
-        if (step == 0 && players[env].row > 0) page[-BATCH].observations[PAGE_STEPS][input] = scaled;
+        const float stored = encoding ? clamped((raw - encoding[input]) / encoding[INPUTS + input], -SCALED_LIMIT, SCALED_LIMIT) : raw;
+        page->observations[step][input] = stored;
+        if (step == 0 && players[env].row > 0) page[-BATCH].observations[PAGE_STEPS][input] = stored;
     }
     __syncwarp();
-    const float scale = stage_observation(page->observations[step], true, inputs, env);
+    const float scale = stage_observation(page->observations[step], scales, true, inputs, env);
     if (lane_index() == 0) input_scales[env] = scale;
 }
 

@@ -9,7 +9,6 @@ from distrib.learner.cuda.records import like, pointer, record
 from distrib.market.simulator import ACCOUNT_FEATURES, DUST
 from distrib.market.tape import BUY, NO_BOOK, SELL
 from distrib.model import gates
-from distrib.model.spaces import SCALED_LIMIT
 from distrib.replay.pages import Behaviour
 
 TAPE_ARRAYS = {
@@ -40,6 +39,7 @@ _LEARNER_FILES = (
     "lanes.cuh",
     "argmax.cuh",
     "product.cuh",
+    "scales.cuh",
     "priorities.cu",
     "sample.cu",
     "forward.cu",
@@ -58,7 +58,7 @@ def source(shapes: Shapes, layout: Layout, levels: int) -> str:
         [
             learner.source(shapes, layout, _LEARNER_FILES),
             *(f"constexpr int {name} = {number};" for name, number in integers.items()),
-            f"constexpr double DUST = {DUST}; constexpr float SCALED_LIMIT = {SCALED_LIMIT};",
+            f"constexpr double DUST = {DUST};",
             f"namespace feature {{ enum : int {{ {', '.join(ACCOUNT_FEATURES)}, COUNT }}; }}",
             *(learner.struct(name, members) for name, members in structs.items()),
             *(learner.read(name, __package__) for name in ("simulator.cu", "acting.cu")),

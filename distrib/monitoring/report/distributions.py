@@ -86,7 +86,7 @@ def beliefs(sample: Sample) -> list[Belief]:
     """Empty if the sample has no row with a legal action and finite values."""
     network, snapshot = sample.policy._network, sample.policy._snapshot
     atom_values = support(snapshot.isv, network.atoms)
-    mass = softmax(network.forward(network.parameters(snapshot.weights), sample.inputs).value_logits)
+    mass = softmax(sample.policy._outputs(sample.inputs).value_logits)
     values = expected_values(mass, atom_values)
     penalties = gap_penalties(values, sample.legal, snapshot.isv)
     best = np.where(sample.legal, values, -np.inf).max(axis=1)

@@ -20,7 +20,7 @@ def write_page(path: Path, package: str, template: str, /, **content: Any) -> No
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(number=number, duration=duration)
+    templates.filters.update(number=number, precise=precise, duration=duration)
     page = templates.get_template(template).render(content)
     with writing(path):
         if path.is_dir():
@@ -34,6 +34,13 @@ def number(value: float | None) -> str:
     if value is None or not math.isfinite(value):
         return "–"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def precise(value: float) -> str:
+    """Enough digits to show how a number varies around a large value."""
+    if not math.isfinite(value):
+        return "–"
+    return f"{value:,.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:,.6g}"
 
 
 def duration(seconds: float) -> str:

@@ -12,14 +12,16 @@ from matplotlib.axes import Axes
 from distrib.monitoring.report import charts
 from distrib.monitoring.report.controllers import cards
 from distrib.monitoring.report.distributions import Sample, beliefs
+from distrib.monitoring.report.inputs import LEFT_ITS_RANGE, Inputs
 from distrib.monitoring.report.page import write_page
 from distrib.monitoring.report.timing import Staffing, timing
 from distrib.monitoring.report.traces import Traces, evaluation_traces, latest
+from distrib.monitoring.scores import Scores
 from distrib.settings import Settings
 
 Event = Mapping[str, Any]
 
-_ROUTINE = ("evaluation", "checkpoint")
+_ROUTINE = ("evaluation", "rematch", "random_play", "checkpoint")
 _MOST_EVENTS = 200
 _MOST_DOTS = 100  # more evaluations than this are drawn as a plain line
 
@@ -33,6 +35,7 @@ class Training:
     traces: Traces
     events: Sequence[Event]
     sample: Sample | str  # or why there is none
+    inputs: Inputs | str  # likewise
 
 
 def write_training(training: Training, path: Path) -> None:
@@ -49,8 +52,8 @@ def write_training(training: Training, path: Path) -> None:
         run=training,
         device=start.get("device"),
         last={name: latest(traces, name) for name in traces},
-        last_return=latest(evaluations, "mean_return"),
-        best_return=max((event["mean_return"] for event in events if "mean_return" in event), default=None),
+        scores=Scores.in_events(events),
+        left_its_range=LEFT_ITS_RANGE,
         restarts=sum(event["event"] == "restart" for event in events),
         curve=_learning_curve(traces, evaluations, notable) if has_metrics else None,
         cards=cards(traces) if has_metrics else [],

@@ -1,9 +1,7 @@
 """Telling from an environment whether it gives an image, which way round, and whether that is a stack of frames."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import gymnasium as gym
@@ -42,18 +40,30 @@ def image_in(space: gym.Space[Any]) -> Image | None:
     )
 
 
-def with_stack(image: Image, played: Iterator[tuple[NDArray[np.uint8], bool]]) -> Image:
-    """`played` gives flat images, and whether each begins an episode. Wrappers can hide a stack, so it is watched."""
-    stacks = [stack for stack in range(image.planes, 1, -1) if image.planes % stack == 0]
-    candidates = [replace(image, stack=stack, zero_padded=zeros) for stack in stacks for zeros in (False, True)]
-    before, changes = None, 0
-    for now, begins in islice(played, _MOST_STEPS if candidates and image.dtype == "uint8" else 0):
-        candidates = [candidate for candidate in candidates if _follows(candidate, None if begins else before, now)]
-        changes += not begins and not np.array_equal(now, before)  # type: ignore[arg-type]
-        if not candidates or changes >= _ENOUGH_CHANGES:
-            return candidates[0] if candidates else image
-        before = now
-    return image
+class StackWatch:
+    """Whether an image is a stack of frames. Wrappers can hide a stack, so the images themselves are watched."""
+
+    def __init__(self, image: Image) -> None:
+        self._image = image
+        stacks = [stack for stack in range(image.planes, 1, -1) if image.planes % stack == 0 and image.dtype == "uint8"]
+        self._candidates = [
+            replace(image, stack=stack, zero_padded=zeros) for stack in stacks for zeros in (False, True)
+        ]
+        self._before: NDArray[np.uint8] | None = None
+        self._steps = self._changes = 0
+
+    @property
+    def is_unsure(self) -> bool:
+        return bool(self._candidates) and self._changes < _ENOUGH_CHANGES and self._steps < _MOST_STEPS
+
+    def add(self, pixels: NDArray[np.uint8], begins_episode: bool) -> None:
+        before = None if begins_episode else self._before
+        self._candidates = [candidate for candidate in self._candidates if _follows(candidate, before, pixels)]
+        self._changes += before is not None and not np.array_equal(pixels, before)
+        self._before, self._steps = pixels, self._steps + 1
+
+    def image(self) -> Image:
+        return self._candidates[0] if self._candidates and self._changes >= _ENOUGH_CHANGES else self._image
 
 
 def _follows(image: Image, before: NDArray[np.uint8] | None, now: NDArray[np.uint8]) -> bool:

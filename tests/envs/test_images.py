@@ -1,4 +1,7 @@
+import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -7,13 +10,13 @@ from gymnasium.spaces import Box, MultiBinary
 from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
 from distrib import DistribError
-from distrib.actors.environments import find
-from distrib.actors.evaluation import Evaluator
-from distrib.actors.images import image_in
+from distrib.envs.environment import find
+from distrib.envs.images import image_in
 from distrib.model.convolution import FOR_GRIDS, FOR_PICTURES
-from distrib.replay.pages import PageFormat
-from tests.envs import Spot, spot_and_numbers
-from tests.local_run import LocalRun
+from distrib.replay.pages import PageFormat, StackBroken
+from tests.local_run import LocalRun, evaluated
+from tests.processes import environment
+from tests.toys import Spot, changing_stack, spot_and_numbers
 
 
 @pytest.mark.parametrize(
@@ -87,30 +90,65 @@ def test_pages_hold_each_frame_once_and_give_back_every_observation(make, stack,
     np.testing.assert_array_equal(page_format.observations(pages, page, step), expected)
 
 
-def test_an_image_that_breaks_its_stack_is_not_trained_on():
+def test_an_image_that_breaks_its_stack_is_never_stored_as_another():
     page_format = PageFormat(4, 0, "uint8", 2, frame_pixels=1, stack=2)
-    pages = page_format.blank(1)
-    pages["valid"] = True
-    for step, frames in enumerate([(1, 1), (1, 2), (9, 3), (3, 4), (4, 5)]):
-        page_format.put_observations(pages, step, np.uint8([frames]), np.array([step]))
-    assert pages["valid"].tolist() == [[True, False, False, True]]
+    pages, page = page_format.blank(1), np.array([0])
+    for step, frames in enumerate([(1, 1), (1, 2)]):
+        page_format.put_observations(pages, page, page + step, np.uint8([frames]), page + step)
+    with pytest.raises(StackBroken):
+        page_format.put_observations(pages, page, page + 2, np.uint8([(9, 3)]), page + 2)
+
+
+def test_a_stack_whose_rule_changes_after_step_12_loses_no_row():
+    run = LocalRun(partial(changing_stack, 12), actors=1, envs_per_actor=2)
+    pages = run.actors[0].worker.rollout(run.schedule.latest.snapshot, 16).pages
+    assert run.plan.actor.page_format.stack == 1
+    assert (pages["valid"][:, 1:] == ~pages["terminated"][:, :-1]).all()
+
+
+def test_pages_of_stacked_frames_become_pages_of_whole_images():
+    run = LocalRun(lambda: FrameStackObservation(Spot(), 4, padding_type="zero"), actors=1)
+    pages, stacked = run.actors[0].worker.rollout(run.schedule.latest.snapshot, 2).pages, run.plan.actor.page_format
+    whole, (page, step) = PageFormat.of(run.plan.actor.spaces.unstacked(), 16), np.mgrid[: len(pages), :17]
+    converted = whole.from_other(stacked, pages)
+    np.testing.assert_array_equal(whole.observations(converted, page, step), stacked.observations(pages, page, step))
+    for field in ("serial", "actions", "rewards", "valid", "terminated", "errors", "by_policy"):
+        np.testing.assert_array_equal(converted[field], pages[field])
 
 
 @pytest.mark.parametrize(("make", "sizes"), [(Spot, FOR_GRIDS), (lambda: Spot((36, 36, 1)), FOR_PICTURES)])
 def test_an_agent_learns_where_the_spot_is(make, sizes):
     run = LocalRun(make, steps=2500, gamma=0, n_step=1, actors=1).advance()
     assert run.plan.actor.network.convolutions.sizes == sizes
-    result = Evaluator(find(make), 40, None, 0).evaluate(run.policy)
+    result = evaluated(make, run.policy, 40)
     assert result.mean_return > 0.95 * result.mean_length
 
 
 def test_atari_gets_the_customary_preprocessing():
     environment = find("ALE/Pong-v5")
-    image, envs = environment.spaces.image, environment.make(1)
+    image, batch = environment.spaces.image, environment.make(1)
     assert (image.planes, image.height, image.width, image.stack) == (4, 84, 84, 4)
-    before = envs.reset(seed=0)[1]["episode_frame_number"]
-    assert envs.step(np.array([0]))[-1]["episode_frame_number"] == before + 4
-    assert envs.envs[0].unwrapped.ale.getFloat("repeat_action_probability") == 0.25
+    assert not len(environment.spaces.first_scales())
+    emulator = batch.layers[-1].ale
+    batch.reset(0)
+    before = emulator.getEpisodeFrameNumber()
+    batch.step(np.array([0]))
+    assert emulator.getEpisodeFrameNumber() == before + 4
+    assert emulator.getFloat("repeat_action_probability") == 0.25
+
+
+@pytest.mark.parametrize("name", ["Pong-v4", "ALE/Backgammon-v5"])
+def test_every_kind_of_atari_id_is_found_in_a_new_process(name):
+    script = f"from distrib.envs.environment import find; print(find({name!r}).spaces.image.pixels)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, env=environment()) == f"{4 * 84 * 84}\n"
+
+
+def test_the_time_limit_of_an_atari_id_counts_steps(monkeypatch):
+    find("ALE/Pong-v5")
+    monkeypatch.setitem(gym.registry, "Short-v0", replace(gym.spec("ALE/Pong-v5"), id="Short-v0", max_episode_steps=40))
+    batch = find("Short-v0").make(1)
+    batch.reset(0)
+    assert [batch.step(np.array([0])).truncated[0] for _ in range(40)] == [False] * 39 + [True]
 
 
 def test_atari_without_its_extra_is_named(monkeypatch):

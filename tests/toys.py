@@ -1,5 +1,6 @@
 """Small environments, each made to show one thing."""
 
+import itertools
 import random
 import time
 
@@ -89,9 +90,23 @@ class Raises(Constant):
         raise ZeroDivisionError("the simulator broke")
 
 
-class NeverFinite(Constant):
+class RaisesLater(Constant):
+    """Only once it has been tried out."""
+
+    steps = 0
+
     def step(self, action):
-        return np.ones(1, np.float32), np.nan, False, False, {}
+        self.steps += 1
+        return super().step(action) if self.steps < 70 else 1 / 0
+
+
+class NotFiniteLater(Constant):
+    def __init__(self, sound_steps):
+        self._left = sound_steps
+
+    def step(self, action):
+        self._left -= 1
+        return np.ones(1, np.float32), np.nan if self._left < 0 else 0, False, False, {}
 
 
 class Sleepy(gym.Wrapper):
@@ -138,3 +153,40 @@ def spot_and_numbers():
     return gym.wrappers.TransformObservation(
         env, lambda image: {"a_number": env.np_random.normal(size=1).astype(np.float32), "picture": image}, space
     )
+
+
+def changing_stack(after):
+    """A stack of frames, until each copy has shown so many. From then on, the frames come newest first."""
+    env, shown = gym.wrappers.FrameStackObservation(Spot(), 4), itertools.count()
+    return gym.wrappers.TransformObservation(env, lambda frames: frames[:: 1 if next(shown) <= after else -1], None)
+
+
+class Gamble(Constant):
+    """One step, that pays a normal draw around 0 for action 0, and around 0.5 for action 1."""
+
+    def step(self, action):
+        return np.ones(1, np.float32), self.np_random.normal(action / 2), True, False, {}
+
+
+class Logged(gym.Wrapper):
+    """CartPole that notes in a file when it is made and closed, and can insist on being the only one."""
+
+    def __init__(self, log, alone=False):
+        super().__init__(gym.make("CartPole-v1"))
+        self._log = log
+        if alone and log.exists() and log.read_text().count("+") > log.read_text().count("-"):
+            raise PermissionError("no licence is free")
+        self._note("+")
+
+    def close(self):
+        self._note("-")
+
+    def _note(self, sign):
+        with self._log.open("a") as file:
+            file.write(sign)
+
+
+class Slow(Counting):
+    def step(self, action):
+        time.sleep(0.06)
+        return super().step(action)

@@ -1,0 +1,204 @@
+"""Playing whole episodes with a greedy policy.
+
+The work is done in slices, so that between two of them the evaluator can be seen to be alive, be given another policy,
+or be closed.
+"""
+
+import math
+import time
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distrib.actors.evaluation import Episodes, Evaluation
+from distrib.envs.batch import Batch
+from distrib.envs.copies import Copies
+from distrib.envs.environment import Environment
+from distrib.envs.generators import GlobalGenerators
+from distrib.model.acting import Actions, Head, pick
+from distrib.model.argmax import Mask
+from distrib.model.policy import Policy
+from distrib.threads import one_thread
+
+STEP_CAP = 27_000  # for an environment with no time limit; the customary cap of an Atari episode
+MOST_COPIES = 50
+MOST_EPISODES = 100_000
+_FEWEST_FOR_AN_ERROR = 10  # episodes, before a standard error is trusted to end an evaluation
+_RANDOM_SHARE = 0.25  # of a thorough evaluation's time, for the first episodes of random play
+
+T = TypeVar("T")
+Work = Generator[None, None, T]  # it yields wherever a slice may end
+Player = Callable[[NDArray[Any], Mask], Actions]
+
+
+@dataclass(frozen=True)
+class Thoroughness:
+    """To go on beyond the episodes asked for, until the mean is precise."""
+
+    seconds: float  # at most
+    rival: Policy | None = None  # an earlier policy, which then plays the same episodes if its mean was higher
+    rival_mean: float = -math.inf
+
+
+@dataclass(frozen=True)
+class Request:
+    policy: Policy
+    heads: tuple[Head, ...]  # of which the better is taken
+    episodes: int
+    seed: int  # of the first episode; the others count on from it
+    patience: float = math.inf  # seconds, after which fewer episodes will do
+    thoroughness: Thoroughness | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    head: Head
+    evaluation: Evaluation
+    random_play: Evaluation | None = None
+    rival: Evaluation | None = None
+
+
+class Evaluator:
+    def __init__(self, environment: Environment, copies: int = 20, max_steps: int | None = None) -> None:
+        """The copies of the environment are made when they are first needed, and kept until `close`."""
+        self._environment, self._copies = environment, min(copies, MOST_COPIES)
+        self._max_steps = max_steps or environment.time_limit or STEP_CAP
+        self._batch: Batch | None = None
+        self._work: Work[Result] | None = None
+        self._seconds_before = self._slice_started = 0.0
+
+    def begin(self, request: Request) -> None:
+        """Drops any evaluation that is under way."""
+        self._work, self._generators = self._evaluate(request), GlobalGenerators(request.seed)
+
+    def advance(self, seconds: float) -> Result | None:
+        """Gives the result once, in the slice that completes it."""
+        if self._work is None:
+            return None
+        with self._generators.installed(), one_thread():
+            if self._batch is None and not self._environment.play:
+                self._batch = self._environment.make(self._copies)
+            self._slice_started = time.monotonic()
+            try:
+                next(self._work)
+                while time.monotonic() - self._slice_started < seconds:
+                    next(self._work)
+            except StopIteration as end:
+                self._work = None
+                return end.value
+            finally:
+                self._seconds_before = self._clock()
+        return None
+
+    def evaluate(self, policy: Policy, episodes: int, seed: int, patience: float = math.inf) -> Evaluation:
+        """All in one slice."""
+        self.begin(Request(policy, (policy._head,), episodes, seed, patience))
+        result = self.advance(math.inf)
+        assert result
+        return result.evaluation
+
+    def close(self) -> None:
+        batch, self._batch, self._work = self._batch, None, None
+        if batch:
+            batch.close()
+
+    def _clock(self) -> float:
+        """Seconds of play, without the pauses between slices."""
+        return self._seconds_before + time.monotonic() - self._slice_started
+
+    def _evaluate(self, request: Request) -> Work[Result]:
+        played = {}
+        for head in request.heads:
+            played[head] = yield from self._first_episodes(request.policy._with_head(head), request.seed, request)
+        head = max(played, key=lambda head: played[head].returns.mean())
+        episodes, policy, seed = played[head], request.policy._with_head(head), request.seed
+        if (thoroughness := request.thoroughness) is None or self._environment.play:
+            return Result(head, self._summed_up(episodes))
+        if len(played) > 1:  # the episodes that chose the head would flatter it
+            seed += request.episodes
+            episodes = yield from self._first_episodes(policy, seed, request)
+        episodes, random_play = yield from self._until_precise(policy, episodes, seed, thoroughness.seconds)
+        rival = None
+        if thoroughness.rival and thoroughness.rival_mean > episodes.returns.mean():
+            seconds = max(thoroughness.seconds, request.patience)
+            rival = self._summed_up(
+                (yield from self._play(thoroughness.rival._act_encoded, seed, len(episodes), seconds))
+            )
+        return Result(head, self._summed_up(episodes), random_play, rival)
+
+    def _first_episodes(self, policy: Policy, seed: int, request: Request) -> Work[Episodes]:
+        if self._environment.play:
+            total, steps = self._environment.play(policy)
+            return Episodes(np.array([total]), np.array([steps]), np.array([False]))
+        return (yield from self._play(policy._act_encoded, seed, request.episodes, request.patience))
+
+    def _until_precise(
+        self, policy: Policy, episodes: Episodes, seed: int, seconds: float
+    ) -> Work[tuple[Episodes, Evaluation | None]]:
+        """Plays half as many again, of the policy or at random, whichever is less sure. Gives both."""
+        deadline, rng = self._clock() + seconds, np.random.default_rng(seed)
+
+        def wander(inputs: NDArray[Any], legal: Mask) -> Actions:
+            return pick(rng.random(legal.shape), legal) + self._environment.spaces.first_action
+
+        random_seed, count = seed + 2 * MOST_EPISODES, max(self._copies, _FEWEST_FOR_AN_ERROR)
+        wandered = yield from self._play(wander, random_seed, count, _RANDOM_SHARE * seconds, finishes_one=False)
+        while len(wandered) and len(episodes) < MOST_EPISODES and (left := deadline - self._clock()) > 0:
+            own, random_play = self._summed_up(episodes), self._summed_up(wandered)
+            if len(episodes) >= _FEWEST_FOR_AN_ERROR and own.is_precise_beside(random_play):
+                break
+            is_noisier = (random_play.standard_error or 0) > 1.5 * (own.standard_error or math.inf)
+            if is_noisier and len(wandered) < len(episodes):
+                more = max(len(wandered) // 2, self._copies)
+                wandered += yield from self._play(wander, random_seed + len(wandered), more, left, finishes_one=False)
+            else:
+                more = min(max(len(episodes) // 2, self._copies), MOST_EPISODES - len(episodes))
+                episodes += yield from self._play(policy._act_encoded, seed + len(episodes), more, left)
+        return episodes, self._summed_up(wandered) if len(wandered) else None
+
+    def _play(self, player: Player, seed: int, count: int, seconds: float, finishes_one: bool = True) -> Work[Episodes]:
+        """`count` episodes, or the first so many of them if the time runs out.
+
+        An episode that is counted has been played to its end, and so has every one before it. Taking whichever end
+        first would favour short ones.
+        """
+        started, rounds, done = self._clock(), [Episodes.zeros(0)], 0
+        while done < count and (self._clock() - started < seconds or (finishes_one and not done)):
+            rounds.append((yield from self._round(player, seed + done, count - done, started, seconds, finishes_one)))
+            done += len(rounds[-1])
+        return Episodes(*(np.concatenate([getattr(it, name) for it in rounds]) for name in vars(rounds[0])))
+
+    def _round(
+        self, player: Player, seed: int, count: int, started: float, seconds: float, finishes_one: bool
+    ) -> Work[Episodes]:
+        """An episode in each copy. Once half the time is gone, copies that can step apart finish one by one."""
+        assert self._batch
+        batch, spaces = self._batch, self._environment.spaces
+        view, episodes, count = batch.reset(seed), Episodes.zeros(batch.count), min(count, batch.count)
+        playing, actions = np.arange(batch.count) < count, np.full(batch.count, spaces.first_action)
+        while playing.any():
+            yield
+            spent, first, wanted = self._clock() - started, int(playing.argmax()), playing.copy()
+            if spent > seconds and not finishes_one:
+                return episodes.first(first)
+            if not isinstance(batch, Copies):
+                wanted[:] = True  # they all step anyway, so they all need legal actions
+            elif spent > seconds / 2:
+                wanted[first + 1 :] = False
+                if spent > seconds:
+                    count, playing = first + 1, wanted.copy()
+            actions[wanted] = player(view.encoded(spaces)[wanted], view.legal(spaces)[wanted])
+            step = batch.step(actions, wanted)
+            view, counts = step.restart or step.view, playing & wanted
+            episodes.returns[counts] += np.nan_to_num(step.rewards[counts], posinf=0, neginf=0)
+            episodes.lengths[counts] += 1
+            playing &= ~step.ended
+            episodes.capped[playing & (episodes.lengths >= self._max_steps)] = True
+            playing &= ~episodes.capped
+        return episodes.first(count)
+
+    def _summed_up(self, episodes: Episodes) -> Evaluation:
+        return episodes.summed_up(int(episodes.lengths[0]) if self._environment.play else self._max_steps)

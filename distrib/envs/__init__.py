@@ -1,0 +1,1 @@
+"""Finding, checking and adapting a user's environment."""

@@ -1,0 +1,92 @@
+"""Several environments that step together: the one form in which the rest of distrib meets them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from distrib.model.acting import legal_under
+from distrib.model.argmax import Mask
+from distrib.model.spaces import Spaces
+
+Path = tuple[str | int, ...]  # keys and indices, from the outside of an observation to one of its leaves
+
+
+@dataclass(frozen=True)
+class View:
+    """What the environments show at one moment. It holds until they next step."""
+
+    count: int
+    observations: Any  # nested like the space, with the environments along the first axis of each leaf
+    info_masks: ArrayLike | None = None
+    fetched_masks: ArrayLike | None = None  # from `action_masks()`, or from an observation that a wrapper hides
+    info: dict[str, Any] = field(default_factory=dict)  # of a vector environment
+
+    def encoded(self, spaces: Spaces) -> NDArray[Any]:
+        return spaces.encode_batch(self.observations, self.count)
+
+    def legal(self, spaces: Spaces) -> Mask:
+        """[count, actions]. A policy that was trained without fetched masks is played without them."""
+        fetched = self.fetched_masks if spaces.masked else None
+        masks = self.info_masks, fetched, spaces.masks_in(self.observations, (self.count,))
+        return legal_under(masks, self.count, spaces.actions)
+
+
+@dataclass(frozen=True)
+class Step:
+    view: View  # where each action led, which for an episode that has ended is its last observation
+    rewards: NDArray[np.floating[Any]]
+    terminated: Mask
+    truncated: Mask
+    restart: View | None = None  # if episodes that ended have already begun again: what every environment now shows
+
+    @property
+    def ended(self) -> Mask:
+        return self.terminated | self.truncated
+
+
+class Batch(Protocol):
+    """Unless a step has a `restart`, an episode's end is followed by a step that ignores its action, and resets."""
+
+    count: int
+    observation_space: gym.Space[Any]  # of one environment
+    action_space: gym.Space[Any]
+    layers: list[Any]  # of one environment, or of the vector: its wrappers from the outside in, and then itself
+
+    def reset(self, seed: int) -> View: ...
+
+    def step(self, actions: NDArray[np.intp], wanted: Mask | None = None) -> Step:
+        """Environments that are not `wanted` may be left as they are, to save time."""
+
+    def close(self) -> None: ...
+
+
+def leaves(space: gym.Space[Any], path: Path = ()) -> Iterator[tuple[Path, gym.Space[Any]]]:
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        for key, inner in space.spaces.items() if isinstance(space, gym.spaces.Dict) else enumerate(space.spaces):
+            yield from leaves(inner, (*path, key))
+    else:
+        yield path, space
+
+
+def nested(values: dict[Path, Any]) -> Any:
+    """Leaves by their paths -> dicts that those paths lead through."""
+    if () in values:
+        return values[()]
+    root: dict[str | int, Any] = {}
+    for (*outer, last), value in values.items():
+        level = root
+        for key in outer:
+            level = level.setdefault(key, {})
+        level[last] = value
+    return root
+
+
+def layers_of(env: Any) -> list[Any]:
+    layers = [env]
+    while isinstance(layers[-1], gym.Wrapper | gym.vector.VectorWrapper):
+        layers.append(layers[-1].env)
+    return layers

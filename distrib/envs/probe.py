@@ -1,0 +1,223 @@
+"""Playing an environment briefly, before anything else starts, to find what is wrong or unusual about it."""
+
+import statistics
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from distrib.envs import contract
+from distrib.envs.batch import Batch, Step, View
+from distrib.envs.describe import describe
+from distrib.envs.images import StackWatch
+from distrib.envs.vectors import NOT_NEXT_STEP, Vector
+from distrib.errors import DistribError
+from distrib.model.acting import Actions, pick
+from distrib.model.convolution import SMALLEST_PICTURE
+from distrib.model.spaces import Part, Spaces, leaf
+
+SLOW_STEP = 0.05  # seconds; only from here on does the clock change a run's plan
+_STEPS, _MOST_STEPS = 64, 1024  # it goes on beyond the first while a question is open
+_MOST_SECONDS, _MOST_SECONDS_IF_SLOW, _FEWEST_STEPS = 30, 2, 3
+_WELL_LIT = 64  # of a byte's 256 values. A picture that spans as many is only divided by its bound, as is customary
+_WIDE = 2**14  # times its range. From there on, a float32 keeps under 10 bits of how a number varies
+_RIVAL_ACTIONS = 4
+
+_WRAPPER_NOTICES = {
+    "NormalizeObservation": (
+        "The environment is under NormalizeObservation. That wrapper's statistics are not saved with the policy, "
+        "which will then fail on raw observations. Take it off: distrib scales inputs itself, and saves the scales."
+    ),
+    "NormalizeReward": (
+        "The environment is under NormalizeReward, so returns are shown in that wrapper's moving units. "
+        "Take it off: distrib scales rewards itself."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Of one environment, in seconds."""
+
+    start: float = 0  # to make it, reset it, and take its first step
+    mean_step: float = 0  # resets included
+    usual_step: float = 0  # the median
+
+    @property
+    def is_slow(self) -> bool:
+        return self.usual_step >= SLOW_STEP
+
+
+@dataclass(frozen=True)
+class Findings:
+    spaces: Spaces
+    timing: Timing
+    notices: tuple[str, ...]
+
+
+def probe(batch: Batch, seconds_to_make: float) -> Findings:
+    """Takes the same random actions each time, so what it finds of an ordinary environment never varies."""
+    started, rng = time.perf_counter(), np.random.default_rng(0)
+    spaces = describe(batch.observation_space, batch.action_space)
+    with _explained(batch, spaces):
+        view = batch.reset(0)
+    seen, ending = _Seen(spaces, view), _Ending(batch, spaces)
+    durations: list[float] = []
+    start_seconds, playing_since = seconds_to_make + time.perf_counter() - started, time.perf_counter()
+    while len(durations) < _STEPS or (len(durations) < _MOST_STEPS and (seen.is_unsure or ending.is_unsure)):
+        actions = pick(rng.random((1, spaces.actions)), view.legal(seen.spaces)) + spaces.first_action
+        with _with_traceback(), _explained(batch, spaces):
+            before = time.perf_counter()
+            step = batch.step(actions)
+            durations.append(time.perf_counter() - before)
+        seen.add(step)
+        ending.add(actions, step)
+        view = step.restart or step.view
+        is_slow = len(durations) >= _FEWEST_STEPS and statistics.median(durations[-_STEPS:]) >= SLOW_STEP
+        if time.perf_counter() - playing_since > (_MOST_SECONDS_IF_SLOW if is_slow else _MOST_SECONDS):
+            break
+    if seen.not_finite and len(durations) == _MOST_STEPS:
+        raise DistribError(
+            f"In each of the environment's first {_MOST_STEPS:,} steps a number was not finite: {seen.not_finite}. "
+            "Such steps cannot be learned from. Put a finite value in its place, with numpy.nan_to_num, say."
+        )
+    with _with_traceback():
+        ending.check()
+    later = durations[1:] or durations  # the first may compile or load something
+    timing = Timing(start_seconds + durations[0], statistics.mean(later), statistics.median(later))
+    return Findings(seen.final_spaces(), timing, _notices(batch))
+
+
+class _Seen:
+    """What the observations, masks and rewards so far show."""
+
+    def __init__(self, spaces: Spaces, first: View) -> None:
+        self.spaces = spaces
+        self.not_finite: str | None = "there was no step"  # of the latest step, until one has been wholly finite
+        self._stack = StackWatch(spaces.image) if spaces.image else None
+        self._lows: dict[Part, NDArray[Any]] = {}
+        self._highs: dict[Part, NDArray[Any]] = {}
+        self._is_resetting = False
+        self._look(first, begins=True)
+
+    @property
+    def is_unsure(self) -> bool:
+        return bool(self.not_finite) or bool(self._stack and self._stack.is_unsure)
+
+    def add(self, step: Step) -> None:
+        self._look(step.view, begins=self._is_resetting)
+        if self.not_finite and not self._is_resetting:
+            reward = None if np.isfinite(step.rewards[0]) else f"the reward is {step.rewards[0]:g}"
+            self.not_finite = reward or self.spaces.not_finite_in(step.view.observations, (1,))
+        self._is_resetting = bool(step.ended[0]) and step.restart is None
+        if step.ended[0] and step.restart:
+            self._look(step.restart, begins=True)
+
+    def final_spaces(self) -> Spaces:
+        image = self._stack.image() if self._stack else None
+        parts = [self._with_origins(part) for part in self.spaces.parts]
+        if image:
+            first = parts[0] = self.spaces.parts[0]
+            is_picture = first.kind == "bytes" and min(image.height, image.width) >= SMALLEST_PICTURE
+            if is_picture and self._highs[first].max() - self._lows[first].min() >= _WELL_LIT:
+                parts[0] = replace(first, scaled=False)
+        return replace(self.spaces, parts=tuple(parts), image=image)
+
+    def _look(self, view: View, begins: bool) -> None:
+        if view.info_masks is not None or view.fetched_masks is not None:
+            self.spaces = replace(self.spaces, masked=True)
+        view.legal(self.spaces)  # which refuses a mask of the wrong form
+        with np.errstate(all="ignore"):
+            encoded = view.encoded(self.spaces)
+        if self._stack and self.spaces.image:
+            self._stack.add(encoded[0, : self.spaces.image.pixels], begins)
+        for part in self.spaces.parts:
+            values = leaf(view.observations, part, (1,)).astype(np.float64).reshape(-1)
+            self._lows[part] = np.fmin(self._lows.get(part, values), values)
+            self._highs[part] = np.fmax(self._highs.get(part, values), values)
+
+    @np.errstate(all="ignore")
+    def _with_origins(self, part: Part) -> Part:
+        """The replay holds float32, which has too few digits for, say, seconds since 1970. So those are shifted."""
+        lows, ranges = self._lows[part], self._highs[part] - self._lows[part]
+        is_wide = (ranges > 0) & (np.abs(lows) > _WIDE * ranges) & (np.abs(lows) < np.finfo(np.float32).max)
+        if part.kind != "numbers" or np.can_cast(part.dtype, np.float32) or not is_wide.any():
+            return part
+        origins = np.where(is_wide, lows, 0).astype(np.float32)
+        return replace(part, centres=tuple(origins.tolist()), spreads=(1.0,) * part.width, clipped=False)
+
+
+class _Ending:
+    """For a vector environment that does not say how it resets: whether the step after an end ignores its action."""
+
+    def __init__(self, batch: Batch, spaces: Spaces) -> None:
+        self._batch, self._spaces = batch, spaces
+        self._actions: list[Actions] = []
+        self._last: NDArray[Any] | None = None  # the observation that came with the first end
+
+    @property
+    def is_unsure(self) -> bool:
+        return self._is_unstated and self._last is None
+
+    @property
+    def _is_unstated(self) -> bool:
+        return isinstance(self._batch, Vector) and self._batch.mode is None
+
+    def add(self, actions: Actions, step: Step) -> None:
+        if self.is_unsure:
+            self._actions.append(actions)
+            self._last = step.view.encoded(self._spaces) if step.ended[0] else None
+
+    def check(self) -> None:
+        """Plays the first episode again, with different actions after it. The first of them is played twice."""
+        if not self._is_unstated or self._last is None:
+            return
+        first, again, *others = (self._after(choice) for choice in (0, *range(_RIVAL_ACTIONS)))
+        if first is not None and first == again and any(other not in (first, None) for other in others):
+            raise DistribError(NOT_NEXT_STEP)
+
+    def _after(self, choice: int) -> bytes | None:
+        """None if the episode does not repeat."""
+        batch, spaces = self._batch, replace(self._spaces, masked=True)
+        batch.reset(0)
+        for actions in self._actions:
+            step = batch.step(actions)
+        if not step.ended[0] or not np.array_equal(step.view.encoded(spaces), self._last):  # type: ignore[arg-type]
+            return None
+        legal = np.flatnonzero(step.view.legal(spaces)[0])
+        return batch.step(legal[[choice % len(legal)]] + spaces.first_action).view.encoded(spaces).tobytes()
+
+
+@contextmanager
+def _explained(batch: Batch, spaces: Spaces) -> Iterator[None]:
+    try:
+        yield
+    except DistribError:
+        raise
+    except Exception as error:
+        if isinstance(batch.layers[0], gym.Env):
+            contract.explain(error, batch.layers, np.int64(spaces.first_action))
+        raise
+
+
+@contextmanager
+def _with_traceback() -> Iterator[None]:
+    """An exception from a step is reported as it is when an actor meets it."""
+    try:
+        yield
+    except DistribError:
+        raise
+    except Exception as error:
+        shown = "".join(traceback.format_exception(error)).rstrip()
+        raise DistribError(f"The environment failed while it was tried out:\n{shown}") from error
+
+
+def _notices(batch: Batch) -> tuple[str, ...]:
+    kinds = {kind.__name__ for layer in batch.layers for kind in type(layer).__mro__}
+    return tuple(notice for wrapper, notice in _WRAPPER_NOTICES.items() if wrapper in kinds)

@@ -1,0 +1,139 @@
+"""A user's own vector environment, in any of Gymnasium's three ways of starting the next episode."""
+
+from collections.abc import Mapping
+from functools import partial, reduce
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from numpy.typing import NDArray
+
+from distrib.envs import contract, masks
+from distrib.envs.batch import Step, View, layers_of, leaves, nested
+from distrib.errors import DistribError
+from distrib.model.argmax import Mask
+
+_FINAL_KEYS = ("final_obs", "final_observation")
+
+NOT_NEXT_STEP = (
+    "This vector environment does not say how it resets, and it seems to start a new episode in the step that ends "
+    "the last. Set its metadata['autoreset_mode'] to gymnasium.vector.AutoresetMode.SAME_STEP, or NEXT_STEP."
+)
+
+
+class Vector:
+    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+        contract.check_spaces(envs, "single_observation_space", "single_action_space")
+        self.envs, self.count, self.layers = envs, envs.num_envs, layers_of(envs)
+        self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
+        self.mode = _stated_mode(envs)  # None until the environment says, or shows, which it is
+        self._fetch = _mask_fetcher(self.layers)
+        self._ended = np.zeros(self.count, bool)
+
+    def reset(self, seed: int) -> View:
+        self._ended = np.zeros(self.count, bool)
+        return self._view(*contract.reset_results(self.envs.reset(seed=seed)))
+
+    def step(self, actions: NDArray[np.intp], wanted: Mask | None = None) -> Step:
+        observations, rewards, terminated, truncated, info = contract.step_results(self.envs.step(actions))
+        rewards = self._column(rewards, "reward", np.float64)
+        terminated, truncated = self._column(terminated, "terminated", bool), self._column(truncated, "truncated", bool)
+        view, ended = self._view(observations, info), terminated | truncated
+        if self.mode is None:
+            if any(key in info for key in _FINAL_KEYS):
+                self.mode = AutoresetMode.SAME_STEP
+            elif (self._ended & (ended | (rewards != 0))).any():  # a step that only resets pays nothing, and goes on
+                raise DistribError(NOT_NEXT_STEP)
+            self._ended = ended
+        if self.mode in (None, AutoresetMode.NEXT_STEP):
+            return Step(view, rewards, terminated, truncated)
+        if not ended.any():
+            return Step(view, rewards, terminated, truncated, restart=view)
+        if self.mode == AutoresetMode.DISABLED:
+            last = self._copied(view)
+            restart = self._view(*contract.reset_results(self.envs.reset(options={"reset_mask": ended.copy()})))
+            return Step(last, rewards, terminated, truncated, self._with_masks_kept(restart, last, ended))
+        return Step(self._last_view(view, ended, truncated & ~terminated), rewards, terminated, truncated, view)
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _view(self, observations: Any, info: Mapping[str, Any]) -> View:
+        fetched = self._fetch() if self._fetch else None
+        return View(self.count, observations, self._masks(masks.in_info(info)), self._masks(fetched), dict(info))
+
+    def _masks(self, given: Any) -> Any:
+        is_ragged = isinstance(given, list | tuple) or getattr(given, "dtype", None) == np.dtype(object)
+        return masks.stacked(given, int(getattr(self.action_space, "n", 0))) if is_ragged else given
+
+    def _column(self, values: Any, name: str, dtype: type) -> NDArray[Any]:
+        column: NDArray[Any] = np.array(values, dtype)
+        if column.size != self.count:
+            raise DistribError(
+                f"The vector environment's {name} has shape {column.shape}. "
+                f"Give one number for each of its {self.count} environments."
+            )
+        return column.reshape(self.count)
+
+    def _leaves(self, observations: Any) -> dict[tuple[str | int, ...], NDArray[Any]]:
+        return {path: np.array(reduce(getitem, path, observations)) for path, _ in leaves(self.observation_space)}
+
+    def _copied(self, view: View) -> View:
+        in_info, fetched = (None if it is None else np.array(it) for it in (view.info_masks, view.fetched_masks))
+        return View(self.count, nested(self._leaves(view.observations)), in_info, fetched)
+
+    def _with_masks_kept(self, restart: View, last: View, ended: Mask) -> View:
+        """The info of a partial reset says nothing of the environments that were not reset."""
+        if last.info_masks is None:
+            return restart
+        new = True if restart.info_masks is None else restart.info_masks
+        kept = np.where(ended[:, None], new, last.info_masks)
+        return View(self.count, restart.observations, kept, restart.fetched_masks, restart.info)
+
+    def _last_view(self, view: View, ended: Mask, bootstraps: Mask) -> View:
+        """`view` has the first observation of each episode that has just begun. This has the last of the one before."""
+        final: Any = next((view.info[key] for key in _FINAL_KEYS if key in view.info), None)
+        if final is None and bootstraps.any():
+            raise DistribError(
+                "This vector environment resets in the step that truncates an episode, and does not give that "
+                "episode's last observation. Put it in info['final_obs'], as Gymnasium's vector environments do."
+            )
+        last = self._leaves(view.observations)
+        is_batched = isinstance(final, Mapping | tuple)
+        for path, values in last.items():
+            for place in np.flatnonzero(ended).tolist() if final is not None else ():
+                values[place] = reduce(getitem, (*path, place) if is_batched else (place, *path), final)
+        final_info = view.info.get("final_info")
+        final_masks = self._masks(masks.in_info(final_info)) if isinstance(final_info, Mapping) else None
+
+        def spliced(going_on: Any, at_the_end: Any) -> Any:
+            if going_on is None:
+                return None
+            return np.where(ended[:, None], True if at_the_end is None else at_the_end, going_on)
+
+        return View(self.count, nested(last), spliced(view.info_masks, final_masks), spliced(view.fetched_masks, None))
+
+
+def _stated_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode | None:
+    """Some releases of Gymnasium share one `metadata` between all vectors of a class, so the attribute comes first."""
+    stated = getattr(envs.unwrapped, "autoreset_mode", None) or (envs.metadata or {}).get("autoreset_mode")
+    if stated is None or isinstance(stated, AutoresetMode):
+        return stated
+    spelled = "".join(filter(str.isalpha, str(stated))).lower()
+    for mode in AutoresetMode:
+        if spelled == mode.value.lower():
+            return mode
+    raise DistribError(f"Unknown autoreset_mode {stated!r}. Give a member of gymnasium.vector.AutoresetMode.")
+
+
+def _mask_fetcher(layers: list[Any]) -> masks.Fetch | None:
+    for layer in layers:
+        if layer.single_action_space != layers[0].single_action_space:
+            return None
+        if method := masks.method_of(layer):
+            return method
+    inner = layers[-1]
+    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(inner.call("has_wrapper_attr", "action_masks")):
+        return partial(inner.call, "action_masks")
+    return None
