@@ -55,13 +55,13 @@ HELD_OUT = {  # no default was chosen on these; the targets are Gymnasium's thre
     "Taxi": Task("Taxi-v4", 100_000, -190, 8),
     "CliffWalking": Task(_cliff_walking, 100_000, -2070, -13),
 }
-UNITS = {  # a choice is right or wrong, 20 times in an episode
+UNITS = {  # the quizzes' targets are 95% of the best return
     "CartPoleInOddUnits": Task(units.cartpole_in_odd_units, 100_000, 22, 475),
     "LateInput": Task(units.LateInput, 100_000, 10, 19),
     "RareInput": Task(units.RareInput, 100_000, 0, 19),
     "DriftingInput": Task(units.DriftingInput, 100_000, 10, 19),
     "BesideLargeNoise": Task(units.BesideLargeNoise, 100_000, 2.5, 19),
-    "DimPicture": Task(units.DimPicture, 20_000, 10, 19),
+    "DimPicture": Task(units.DimPicture, 20_000, 0.5, 0.95),
 }
 TASKS = SMALL | HELD_OUT | UNITS | MINATAR | {"Pong": Task("ALE/Pong-v5", 4_000_000, -20.5, 18)}
 TASK_GROUPS = {"small": list(SMALL), "held-out": list(HELD_OUT), "units": list(UNITS), "minatar": list(MINATAR)}

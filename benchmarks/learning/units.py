@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-CHOICES = 20  # in an episode
+QUESTIONS = 20
 STEPS_OF_A_COPY = 100_000 // 16
 _CARTPOLE_SPREADS = np.array([0.1, 0.55, 0.1, 0.85])  # under random play
 _EVALUATION_SEEDS = range(10**6, 3 * 10**6)  # those of trials.py
@@ -34,6 +34,7 @@ class Quiz(gym.Env[Observation, np.int64]):
 
     observation_space: gym.Space[Observation] = gym.spaces.Box(-np.inf, np.inf, (3,))
     action_space = gym.spaces.Discrete(2)
+    questions = QUESTIONS  # in an episode
 
     def __init__(self, steps: int = STEPS_OF_A_COPY) -> None:
         self._steps, self._taken = steps, 0
@@ -49,7 +50,7 @@ class Quiz(gym.Env[Observation, np.int64]):
         super().reset(seed=seed)
         if seed is not None and seed in _EVALUATION_SEEDS:
             self._taken = self.evaluated_moment()
-        self._left = CHOICES
+        self._left = self.questions
         return self._ask(), {}
 
     def evaluated_moment(self) -> int:
@@ -96,7 +97,7 @@ class DriftingInput(Quiz):
 
     def question(self, progress: float) -> tuple[Observation, int]:
         signal, *noise = self.np_random.uniform(-1, 1, 3)
-        signal *= 100**progress
+        signal *= 1 + 99 * progress
         return np.array([signal, *noise]), int((signal > 0) != (abs(signal) > 30))
 
 
@@ -115,6 +116,7 @@ class DimPicture(Quiz):
     """A picture whose space allows 255, and whose values reach 10. A square lies in its upper or its lower half."""
 
     observation_space = gym.spaces.Box(0, 255, (36, 36, 1), np.uint8)
+    questions = 1
 
     def question(self, progress: float) -> tuple[Observation, int]:
         picture, half = self.np_random.integers(7, 9, (36, 36, 1)), int(self.np_random.integers(2))

@@ -9,7 +9,7 @@ from distrib.envs import masks
 from distrib.envs.batch import Path, leaves
 from distrib.envs.images import image_in
 from distrib.errors import DistribError
-from distrib.model.spaces import Part, Spaces
+from distrib.model.spaces import MODEST_BOUND, Part, Spaces
 
 MOST_INPUTS = 1 << 20
 MOST_ACTIONS = 4096
@@ -51,7 +51,8 @@ def _part(space: gym.Space[Any], path: Path) -> Part:
         case gym.spaces.Box() if space.dtype in (np.uint8, np.bool_):
             return Part(path, space.shape, dtype, "bytes", scaled=bool((space.high > 1).any()))
         case gym.spaces.Box():
-            return Part(path, space.shape, dtype, "numbers", scaled=True)
+            is_modest = bool((space.low >= -MODEST_BOUND).all() and (space.high <= MODEST_BOUND).all())
+            return Part(path, space.shape, dtype, "numbers", scaled=True, modest=is_modest)
     name = "observation" + "".join(f"[{key!r}]" for key in path)
     cure = "Turn it into a Box or a Discrete with a gymnasium.ObservationWrapper."
     if len(path) == 1:

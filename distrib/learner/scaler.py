@@ -1,7 +1,7 @@
 """Fitting each input's scale to the rows that arrive, and then holding it still.
 
 A scale that follows a running mean keeps moving the ground under the network. So an input gets a rough scale as
-soon as it first moves, and a lasting one from the next whole window of rows. After that its centre stays, and its
+soon as it first moves, which is refined until a whole window of rows has gone by. After that its centre stays, and its
 spread only widens, when the input has gone so far that it would drown the others.
 """
 
@@ -13,12 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distrib.model.scales import AS_IS, CONSTANT, Numbers, Scales
+from distrib.model.spaces import MODEST_BOUND, Spaces
 from distrib.replay.pages import PageFormat, Pages
 
 WINDOW = 2048  # samples of each input
-FURTHEST_NUMBER = 32  # spreads from the centre, for nine in ten of a number's samples
-FURTHEST_PIXEL = 8  # likewise for every pixel, since no asinh holds those in
-_TYPICAL_DEVIATIONS = 4  # in a spread, unless the largest deviation is less
+FURTHEST = 8  # spreads from the centre, for nine in ten of a number's samples, and for every pixel
+LEAST_OWN_RANGE = 0.25  # of an input that keeps its own units
+# In a number's spread, unless its largest deviation is less. A plane's has one, so that a grid's codes stay well apart.
+_TYPICAL_DEVIATIONS = 4
 _FEWEST_CHUNKS = 8  # that a window draws on, as one chunk shows only a few moments of each episode
 _MOST_WINDOW_NUMBERS = 1 << 22
 _MOST_WATCHED_NUMBERS = 1 << 16  # of a chunk, once every input has moved
@@ -53,11 +55,12 @@ class Ranges:
 
 
 class Scaler:
-    def __init__(self, page_format: PageFormat, scales: Scales, ranges: Ranges | None, fits: bool = True) -> None:
-        """Without `fits`, the scales are the environment's own, and only the ranges are kept."""
+    def __init__(self, page_format: PageFormat, scales: Scales, ranges: Ranges | None, spaces: Spaces) -> None:
+        """If the environment has scales of its own, only the ranges are kept."""
         self.scales, self.ranges = scales, copy.deepcopy(ranges) or Ranges.unseen(len(scales))
-        self._format, self._fits = page_format, fits
-        if not fits:
+        self._format, self._fits = page_format, not spaces.own_scales
+        self._is_modest = spaces.for_each_entry([part.modest for part in spaces.parts])
+        if not self._fits:
             self.ranges.first_lows[:] = scales.centres - _TYPICAL_DEVIATIONS * scales.spreads
             self.ranges.first_highs[:] = scales.centres + _TYPICAL_DEVIATIONS * scales.spreads
         self._window = np.empty((min(WINDOW, max(_MOST_WINDOW_NUMBERS // len(scales), 64)), len(scales)), np.float32)
@@ -88,9 +91,11 @@ class Scaler:
 
         samples = samples[: len(self._window) - self._filled]
         self._window[self._filled : self._filled + len(samples)] = samples
-        self._filled = (self._filled + len(samples)) % len(self._window)
-        if self._filled == 0:
-            self._fit(np.flatnonzero(ranges.windows_left == 1), self._window, centres, spreads)
+        self._filled += len(samples)
+        if len(settling := np.flatnonzero(ranges.windows_left == 1)):
+            self._fit(settling, self._window[: self._filled], centres, spreads)
+        if self._filled == len(self._window):
+            self._filled = 0
             ranges.windows_left[ranges.windows_left > 0] -= 1
             self._widen_numbers(centres, spreads)
         self._widen_planes(centres, spreads)
@@ -109,21 +114,31 @@ class Scaler:
         samples = samples[:, entries]
         medians = _quantiles(samples, 0.5)
         deviations = _deviations(samples, medians)
-        fitted = np.minimum(_TYPICAL_DEVIATIONS * _quantiles(deviations, 0.5), _quantiles(deviations, 1))
-        fitted = np.maximum(fitted, _quantiles(deviations, 0.9) / FURTHEST_NUMBER)
+        typical = np.where(entries < self.scales.planes, 1, _TYPICAL_DEVIATIONS) * _quantiles(deviations, 0.5)
+        fitted = np.minimum(typical, _quantiles(deviations, 1))
+        fitted = np.maximum(fitted, _quantiles(deviations, 0.9) / FURTHEST)
         varies = np.isfinite(fitted)
         centres[entries[varies]], spreads[entries[varies]] = medians[varies], fitted[varies]
         self.ranges.first_lows[entries] = self.ranges.lows[entries]
         self.ranges.first_highs[entries] = self.ranges.highs[entries]
+        self._keep_own_units(entries, centres, spreads)
+
+    def _keep_own_units(self, entries: Entries, centres: Numbers, spreads: Numbers) -> None:
+        """Where a space has modest bounds and its inputs use them, their sizes tell which matter, so those are kept."""
+        lows, highs = self.ranges.lows[entries], self.ranges.highs[entries]
+        is_sound = (highs - lows >= LEAST_OWN_RANGE) & (np.maximum(highs, -lows) <= MODEST_BOUND)
+        kept = self._is_modest[entries] & is_sound
+        is_near_zero = np.abs(centres[entries]) <= np.maximum(highs - lows, 1)
+        spreads[entries[kept]], centres[entries[kept & is_near_zero]] = 1, 0
 
     def _widen_numbers(self, centres: Numbers, spreads: Numbers) -> None:
-        far = np.flatnonzero((self._reach(centres) > FURTHEST_NUMBER * spreads) & (spreads != AS_IS))
-        needed = _quantiles(_deviations(self._window[:, far], centres[far]), 0.9) / FURTHEST_NUMBER
+        far = np.flatnonzero((self._reach(centres) > FURTHEST * spreads) & (spreads != AS_IS))
+        needed = _quantiles(_deviations(self._window[:, far], centres[far]), 0.9) / FURTHEST
         spreads[far] = np.fmax(spreads[far], needed)
 
     def _widen_planes(self, centres: Numbers, spreads: Numbers) -> None:
         planes = np.flatnonzero(spreads[: self.scales.planes] != AS_IS)
-        spreads[planes] = np.fmax(spreads[planes], self._reach(centres)[planes] / FURTHEST_PIXEL)
+        spreads[planes] = np.fmax(spreads[planes], self._reach(centres)[planes] / FURTHEST)
 
     def _reach(self, centres: Numbers) -> Numbers:
         return np.maximum(self.ranges.highs - centres, centres - self.ranges.lows)

@@ -51,11 +51,13 @@ def export_onnx(policy: Policy, path: Path) -> Path:
 
     scales, joined = policy._snapshot.scales, []
     if spaces.image and network.convolutions:
-        image = _scaled_image(graph, spaces.parts[0], spaces.image, scales)
+        image = _scaled(
+            graph, _planes(graph, spaces.parts[0], spaces.image), scales, np.s_[: scales.planes, None, None]
+        )
         joined.append(_convolved(graph, image, network.convolutions, parameters.filters))
     if others := [_encoded(graph, part) for part in spaces.parts[len(joined) :]]:
         inputs = graph("Concat", *others, axis=1)
-        joined.append(_scaled_numbers(graph, inputs, scales))
+        joined.append(_scaled(graph, inputs, scales, np.s_[scales.planes :,]))
     features = graph("Concat", *joined, axis=1)
     for layer in parameters.torso:
         sums = graph("Gemm", features, layer.weight, layer.bias)
@@ -121,26 +123,19 @@ def _encoded(graph: _Graph, part: Part) -> str:
     return values
 
 
-def _scaled_numbers(graph: _Graph, inputs: str, scales: Scales) -> str:
-    """`Scales.apply`, for the inputs that are no pixels."""
-    if not len(scales):
-        return inputs
-    centres, divisors, is_scaled = (operand[scales.planes :] for operand in scales.operands)
-    squashed = graph("Asinh", graph("Div", graph("Sub", inputs, centres), divisors))
-    return graph(
-        "Where", is_scaled, graph("Clip", squashed, np.float32(-SCALED_LIMIT), np.float32(SCALED_LIMIT)), inputs
-    )
-
-
-def _scaled_image(graph: _Graph, part: Part, image: Image, scales: Scales) -> str:
-    """[batch, planes, height, width], as `Scales.apply` gives."""
-    values = graph("Cast", graph.input(part.name, part.dtype, part.shape), to=TensorProto.FLOAT)
-    values = graph("Transpose", values, perm=[0, *(1 + axis for axis in image.axes)])
-    values = graph("Reshape", values, np.array([0, image.planes, image.height, image.width]))
+def _scaled(graph: _Graph, values: str, scales: Scales, entries: tuple[slice | None, ...]) -> str:
+    """`Scales.apply`. `entries` picks those of `values`, and shapes them to broadcast over it."""
     if not len(scales):
         return values
-    centres, divisors, _ = (operand[: scales.planes, None, None] for operand in scales.operands)
-    return graph("Div", graph("Sub", values, centres), divisors)
+    centres, divisors, limits = (operand[entries] for operand in scales.operands)
+    return graph("Max", graph("Min", graph("Div", graph("Sub", values, centres), divisors), limits), -limits)
+
+
+def _planes(graph: _Graph, part: Part, image: Image) -> str:
+    """[batch, planes, height, width]."""
+    values = graph("Cast", graph.input(part.name, part.dtype, part.shape), to=TensorProto.FLOAT)
+    values = graph("Transpose", values, perm=[0, *(1 + axis for axis in image.axes)])
+    return graph("Reshape", values, np.array([0, image.planes, image.height, image.width]))
 
 
 def _convolved(graph: _Graph, values: str, convolutions: Convolutions, parameters: tuple[Filters, ...]) -> str:

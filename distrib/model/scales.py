@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 AS_IS = 0.0  # the spread of an input that is not scaled, such as a category
 CONSTANT = np.inf  # the spread of one that has never moved. The network has learned nothing of it, and sees 0
-SCALED_LIMIT = 20.0  # on a scaled number; an outlier beyond it would drown every other input
+SCALED_LIMIT = 20.0  # spreads; an outlier beyond it would drown every other input
 
 Numbers = NDArray[np.float32]
 
@@ -26,8 +26,8 @@ def _empty() -> Numbers:
 class Scales:
     """An entry for each plane of the image, and then one for each other input. With no entries, nothing is scaled.
 
-    A pixel becomes (x − centre) / spread. Any other number becomes the asinh of that, which is linear within a
-    spread of the centre and logarithmic beyond, so that an input stays of use far outside its first range.
+    An input becomes (x − centre) / spread, held within SCALED_LIMIT. A squashing function such as asinh would need
+    no limit, but it blurs the large values on which some tasks turn.
     """
 
     centres: Numbers = field(default_factory=_empty)
@@ -43,21 +43,20 @@ class Scales:
         if not len(self):
             return inputs
         pixels = inputs.shape[-1] - (len(self) - self.planes)
-        centres, divisors, is_scaled = self.operands
-        numbers = (inputs[..., pixels:] - centres[self.planes :]) / divisors[self.planes :]
-        np.arcsinh(numbers, out=numbers, where=is_scaled[self.planes :])
-        np.clip(numbers, -SCALED_LIMIT, SCALED_LIMIT, out=numbers, where=is_scaled[self.planes :])
+        centres, divisors, limits = (operand[self.planes :] for operand in self.operands)
+        numbers = _scaled(inputs[..., pixels:], centres, divisors, limits)
         if not pixels:
             return numbers
         planes = inputs[..., :pixels].reshape(*inputs.shape[:-1], self.planes, -1)
-        planes = (planes - centres[: self.planes, None]) / divisors[: self.planes, None]
+        planes = _scaled(planes, *(operand[: self.planes, None] for operand in self.operands))
         return np.concatenate([planes.reshape(*inputs.shape[:-1], pixels), numbers], axis=-1)
 
     @cached_property
-    def operands(self) -> tuple[Numbers, Numbers, NDArray[np.bool_]]:
-        """What to subtract from each entry, what to divide it by, and whether it is scaled at all."""
+    def operands(self) -> tuple[Numbers, Numbers, Numbers]:
+        """What to subtract from each entry, what to divide it by, and the limit of the result."""
         is_scaled = self.spreads != AS_IS
-        return self.centres, np.where(is_scaled, self.spreads, 1), is_scaled
+        limits = np.where(is_scaled, SCALED_LIMIT, np.inf).astype(np.float32)
+        return self.centres, np.where(is_scaled, self.spreads, 1), limits
 
     def pairs(self, entries: int) -> Numbers:
         """[entries, 2]: each centre beside its spread, as the kernels read them."""
@@ -75,3 +74,10 @@ class Scales:
 
 
 UNSCALED = Scales()
+
+
+def _scaled(values: NDArray[Any], centres: Numbers, divisors: Numbers, limits: Numbers) -> Numbers:
+    scaled = values - centres
+    scaled /= divisors
+    np.minimum(scaled, limits, out=scaled)
+    return np.maximum(scaled, -limits, out=scaled)

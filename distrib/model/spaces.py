@@ -1,7 +1,7 @@
 """A plain description of an environment's spaces, which turns its observations into the network's inputs."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from distrib.errors import DistribError
 from distrib.model.scales import AS_IS, CONSTANT, SCALED_LIMIT, UNSCALED, Scales
+
+MODEST_BOUND = 32
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Part:
     spreads: tuple[float, ...] = ()
     clipped: bool = True  # whether that quotient is held within SCALED_LIMIT
     scaled: bool = False  # whether it passes through `Scales` on its way into the network
+    modest: bool = False  # whether its space's bounds are all within MODEST_BOUND, as if chosen for a network
 
     @cached_property
     def scaling(self) -> NDArray[np.float32]:
@@ -98,10 +101,13 @@ class Spaces:
             return UNSCALED
         if self.own_scales:
             return Scales(*np.array(self.own_scales, np.float32))
-        planes = self.image.planes if self.image else 0
-        entries = [planes if planes and place == 0 else part.width for place, part in enumerate(self.parts)]
-        spreads = np.repeat(np.array([CONSTANT if part.scaled else AS_IS for part in self.parts], np.float32), entries)
-        return Scales(np.zeros_like(spreads), spreads, planes)
+        spreads = self.for_each_entry([CONSTANT if part.scaled else AS_IS for part in self.parts]).astype(np.float32)
+        return Scales(np.zeros_like(spreads), spreads, self.image.planes if self.image else 0)
+
+    def for_each_entry(self, values: Sequence[Any]) -> NDArray[Any]:
+        """From a value for each part to one for each entry of `Scales`."""
+        entries = [self.image.planes if self.image and place == 0 else it.width for place, it in enumerate(self.parts)]
+        return np.repeat(values, entries)
 
     def masks_in(self, observations: Any, batch_shape: tuple[int, ...]) -> NDArray[Any] | None:
         """[rows, actions], as the observations give them."""

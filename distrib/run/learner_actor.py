@@ -79,7 +79,7 @@ class LearnerActor:
         backend = choice.make(self._shapes, state, integer_seed(settings.seed, Stream.BATCHES))
         scaler = None
         if len(state.scales):
-            scaler = Scaler(plan.actor.page_format, state.scales, record.ranges, fits=not spaces.own_scales)
+            scaler = Scaler(plan.actor.page_format, state.scales, record.ranges, spaces)
         self._learner = Learner(backend, self._shapes, plan.pace, scaler)
         self._marks: deque[tuple[float, int, int]] = deque()
         host = ray.util.get_node_ip_address() if settings.metrics_host in ("0.0.0.0", "::") else settings.metrics_host

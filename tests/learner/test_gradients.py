@@ -83,7 +83,7 @@ def test_numpy_gradients_match_finite_differences(hidden, bins, image):
     )
     backend = CpuBackend(shapes, state, 0)
     filled(backend, shapes, random_pages(shapes.page_format, shapes.pool_pages, bins=bins))
-    batch = gather(backend.pool, shapes, draw_rows(backend.pool, shapes, 0, 1), state.isv)
+    batch = gather(backend.pool, shapes, draw_rows(backend.pool, shapes, 0, 1), state.isv, state.scales)
     weights, target, isv = (np.float64(array) for array in (state.weights, state.target, state.isv))
 
     gradient = np.zeros_like(weights)

@@ -1,15 +1,18 @@
 """Fitting the inputs' scales, and applying them on each back end."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
 
 from benchmarks.learning import units
+from distrib.envs.describe import describe
 from distrib.learner.cpu.update import CpuBackend
 from distrib.learner.cuda.layout import FANOUT
 from distrib.learner.cuda.update import CudaBackend
-from distrib.learner.scaler import FURTHEST_NUMBER, FURTHEST_PIXEL, Scaler
+from distrib.learner.scaler import FURTHEST, Scaler
 from distrib.model.export import export_onnx
 from distrib.model.scales import AS_IS, CONSTANT, Scales
 from distrib.replay.pages import PageFormat
@@ -25,10 +28,16 @@ def unknown(entries, planes=0):
     return Scales(np.zeros(entries, np.float32), np.full(entries, CONSTANT, np.float32), planes)
 
 
-def watched(draw, chunks=40):
+def scaler_for(space, stack=1):
+    spaces = describe(space, gym.spaces.Discrete(2))
+    spaces = replace(spaces, image=spaces.image and replace(spaces.image, stack=stack))
+    page_format = PageFormat.of(spaces, 16)
+    return Scaler(page_format, spaces.first_scales(), None, spaces), page_format
+
+
+def watched(draw, chunks=40, bound=np.inf):
     """The centre and the spread after each chunk of one number, which `draw(chunk, shape)` gives."""
-    page_format = PageFormat(16, 1, "float32", 2)
-    scaler, found = Scaler(page_format, unknown(1), None), []
+    (scaler, page_format), found = scaler_for(gym.spaces.Box(-bound, bound, (1,))), []
     for chunk in range(chunks):
         pages = page_format.blank(16)
         pages["observations"] = draw(chunk, pages["observations"].shape)
@@ -43,6 +52,15 @@ def test_a_number_in_any_units_gets_a_scale_that_then_holds_still(centre, deviat
     assert np.abs(centres - centre).max() < 0.3 * deviation
     assert spreads / deviation == pytest.approx(2.7, rel=0.3)
     assert len(set(zip(centres[7:], spreads[7:], strict=True))) == 1
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "expected"),
+    [(-9, 9, (0, 1)), (0.5, 1, (0, 1)), (24, 26, (25, 1)), (-0.01, 0.01, (0, 0.01)), (-300, 300, (0, 300))],
+)
+def test_a_number_with_modest_bounds_keeps_its_units_if_it_uses_them(low, high, expected):
+    centres, spreads = watched(lambda _, shape: RNG.uniform(low, high, shape), bound=30)
+    assert (centres[-1], spreads[-1]) == pytest.approx(expected, abs=0.07 * expected[1])
 
 
 def test_a_rare_flag_is_not_blown_up():
@@ -64,19 +82,19 @@ def test_a_number_that_starts_to_move_late_is_fitted_then(rest):
 
 
 def test_a_spread_widens_only_as_far_as_it_must():
-    _, spreads = watched(lambda chunk, shape: RNG.uniform(-1, 1, shape) * (1, 20, 1e6)[chunk // 16], chunks=48)
+    _, spreads = watched(lambda chunk, shape: RNG.uniform(-1, 1, shape) * (1, 5, 1e6)[chunk // 16], chunks=48)
     assert spreads[31] == spreads[15] == pytest.approx(1, rel=0.05)
-    assert spreads[-1] == pytest.approx(0.9e6 / FURTHEST_NUMBER, rel=0.05)
+    assert spreads[-1] == pytest.approx(0.9e6 / FURTHEST, rel=0.05)
 
 
 def test_each_plane_of_an_image_is_scaled_to_what_it_uses():
-    page_format = PageFormat(16, 0, "uint8", 2, frame_pixels=3 * 49, stack=2)
-    scaler, pages = Scaler(page_format, unknown(6, planes=6), None), page_format.blank(16)
+    scaler, page_format = scaler_for(gym.spaces.Box(0, 255, (6, 7, 7), np.uint8), stack=2)
+    pages = page_format.blank(16)
     planes = np.stack([RNG.integers(low, high, (16, 18, 49)) for low, high in ((0, 11), (120, 123), (7, 8))], axis=2)
     planes[3, 4, 1, 5] = 221
     pages["frames"] = planes.reshape(16, 18, -1)
     scaler.watch(pages)
-    expected = [(5, 5), (121, 100 / FURTHEST_PIXEL), (7, CONSTANT)] * 2
+    expected = [(5, 3), (121, 100 / FURTHEST), (7, CONSTANT)] * 2
     np.testing.assert_allclose(scaler.scales.pairs(6), expected, atol=1)
 
 
@@ -103,7 +121,7 @@ def test_the_kernels_scale_as_numpy_does_before_they_round(device, size):
     assert kernels.read().result().snapshot.scales is scales is kernels.state().scales
 
 
-def test_the_units_of_an_input_make_no_difference_to_the_weights():
+def test_the_units_of_an_unbounded_input_make_no_difference_to_the_weights():
     def in_other_units():  # powers of two, so that nothing is rounded
         factors = np.float32([2**-10, 2**13, 1, 2**5])
         return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda it: it * factors, None)
@@ -119,7 +137,7 @@ def test_the_units_of_an_input_make_no_difference_to_the_weights():
 )
 def test_a_task_is_learned_from_awkward_inputs(make, steps):
     policy = LocalRun(make, steps=steps, gamma=0, n_step=1).advance().policy
-    assert evaluated(make, policy, 50, seed=10**6).mean_return > 0.93 * units.CHOICES
+    assert evaluated(make, policy, 50, seed=10**6).mean_return > 0.93 * units.QUESTIONS
 
 
 def test_a_number_too_wide_for_a_float32_keeps_its_digits_in_training_and_in_onnx(tmp_path):

@@ -20,6 +20,7 @@ def rotated():
         shards=3,
         replay_ratio=1,
         rollout_steps=16,
+        per_alpha=0.01,  # so that what is drawn shows what is in the pool, and not what has been learned
     )
     run.advance(30_000)
     learner, store = run.schedule.learner, run.schedule.store

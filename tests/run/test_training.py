@@ -9,6 +9,7 @@ import pytest
 
 import distrib
 from distrib.files import FORMAT
+from distrib.monitoring.scores import Score
 from distrib.replay.pages import raw
 from distrib.run import checkpoints, judge, keeper
 from tests import toys
@@ -93,8 +94,9 @@ def test_an_environment_of_which_one_copy_may_exist_trains(tmp_path, off):
 
 
 def test_a_slow_environment_gets_its_own_sizes_and_deadlines(tmp_path):
-    """A rollout takes a second, and would be given up."""
-    result = distrib.train(toys.Slow, out=tmp_path, steps=150, actors=2, timeout=0.5, eval_every=0, eval_episodes=2)
+    """A rollout takes 4 s, and would be given up."""
+    settings = {"timeout": 3, "rollout_steps": 64, "eval_every": 0, "eval_episodes": 2}
+    result = distrib.train(toys.Slow, out=tmp_path, steps=150, actors=2, **settings)
     stored = json.loads((tmp_path / "settings.json").read_text())["settings"]
     assert (result.steps, result.restarts, stored["envs_per_actor"], stored["learning_starts"]) == (150, 0, 1, 15)
     assert result.updates > 0
@@ -116,10 +118,11 @@ def test_the_last_evaluation_is_precise_and_is_what_the_user_is_told(tmp_path, c
     assert result.best_eval_return == pytest.approx(0.5, abs=4 * result.eval_standard_error)
     assert result.random_return == pytest.approx(0.25, abs=0.1)
     assert summary(tmp_path)["eval_standard_error"] == result.eval_standard_error
-    assert f"{result.eval_return:.3f} ± {result.eval_standard_error:.3f} over" in capsys.readouterr().err
+    assert f"Evaluation return: {Score(result.eval_return, result.eval_standard_error)} over" in capsys.readouterr().err
 
 
-def test_a_lucky_evaluation_does_not_reach_the_target(tmp_path):
+def test_a_lucky_evaluation_does_not_reach_the_target(tmp_path, monkeypatch):
+    monkeypatch.setattr(judge, "_LEAST_SECONDS", 0.3)
     result = distrib.train(toys.Gamble, out=tmp_path, steps=2000, eval_every=1, eval_episodes=2, stop_at=0.7, **SMALL)
     assert max(event["mean_return"] for event in events(tmp_path, "evaluation")) > 0.7
     assert result.outcome == "finished"

@@ -91,7 +91,7 @@ extern "C" __global__ void stage_images(Pool pool, const Scale* __restrict__ sca
         const int y = pixel.y * FIRST_STRIDE + channel % BLOCK / layer.fold, x = pixel.x * FIRST_STRIDE + channel % layer.fold;
         const bool exists = valid && plane < PLANES, stored = exists && !(ZERO_PADDED && place < oldest);
         const float raw = stored ? page.frames[step + max(place, oldest)][(plane % FRAME_PLANES * IMAGE_HEIGHT + y) * IMAGE_WIDTH + x] : 0;
-        values[i] = exists ? scaled_pixel(raw, scales[plane]) * PIXEL_SCALE : 0;
+        values[i] = exists ? scaled(raw, scales[plane]) * PIXEL_SCALE : 0;
     }
     reinterpret_cast<uint4*>(images + layer.input)[number] = make_uint4(
         to_halves(values[0], values[1]), to_halves(values[2], values[3]), to_halves(values[4], values[5]), to_halves(values[6], values[7]));

@@ -1,13 +1,9 @@
 // From a raw observation to the network's input, as in model/scales.py. The centre is subtracted in FP32, before
 // anything is rounded to FP16, so an input that varies little around a large value keeps its digits.
 
-__device__ __forceinline__ float scaled_pixel(float raw, Scale scale) {
-    return scale.spread == AS_IS ? raw : (raw - scale.centre) * __frcp_rn(scale.spread);
-}
-
-__device__ __forceinline__ float scaled_number(float raw, Scale scale) {
+__device__ __forceinline__ float scaled(float raw, Scale scale) {
     if (scale.spread == AS_IS) return raw;
-    return clamped(asinhf((raw - scale.centre) / scale.spread), -SCALED_LIMIT, SCALED_LIMIT);
+    return clamped((raw - scale.centre) * __frcp_rn(scale.spread), -SCALED_LIMIT, SCALED_LIMIT);
 }
 
 // Writes one row of the first layer's input, by a warp. `scales` has the image's planes first.
@@ -16,8 +12,8 @@ __device__ __forceinline__ float scaled_number(float raw, Scale scale) {
 // which loses no bits, and the first layer multiplies its sums by it again. Returns that power.
 template <class Observation>
 __device__ __forceinline__ float stage_observation(const Observation* observation, const Scale* scales, bool valid, Half* inputs, int row) {
-    const auto scaled = [&](int input) { return input < INPUTS ? scaled_number(observation[input], scales[PLANES + input]) : 0; };
-    const auto pair_at = [&](int input) { return make_float2(scaled(input), scaled(input + 1)); };
+    const auto value_at = [&](int input) { return input < INPUTS ? scaled(observation[input], scales[PLANES + input]) : 0; };
+    const auto pair_at = [&](int input) { return make_float2(value_at(input), value_at(input + 1)); };
     const int first = 2 * lane_index();
     const float2 first_pair = pair_at(first);  // all that this lane has of a short observation, so it is kept
     float most = fmaxf(fabsf(first_pair.x), fabsf(first_pair.y));
