@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import distrib
-from distrib.run.folder import read_lines
+from distrib.storage.lines import read_lines
 
 PEERS = Path(__file__).parent / "peers"
 LIKE_RLLIB = {

@@ -11,9 +11,9 @@ from distrib.envs.environment import Environment
 from distrib.model.policy import Policy
 from distrib.pending import Done, Link
 from distrib.replay.shard import Shard
-from distrib.run.checkpoints import Record
-from distrib.run.learner_actor import LearnerActor, Outside
+from distrib.run.learner_worker import DriverGauges, LearnerWorker
 from distrib.run.plan import Plan, Stream, seeds
+from distrib.storage.checkpoints import TrainingState
 
 
 class LocalLink:
@@ -30,7 +30,7 @@ class InProcessRun:
         self,
         environment: Environment,
         plan: Plan,
-        record: Record | None = None,
+        record: TrainingState | None = None,
         shards: Sequence[Link] | None = None,
         link: Callable[[Actor], Link] = LocalLink,
     ) -> None:
@@ -40,7 +40,7 @@ class InProcessRun:
             for index in range(plan.actors)
         ]
         self.shards = shards or [self.new_shard(index) for index in range(plan.striping.shards)]
-        self.learner = LearnerActor()
+        self.learner = LearnerWorker()
         self.port = int(self.learner.open(plan, "local", record).metrics_address.rpartition(":")[2])
         self.learner.connect(self.actors, self.shards)
         self.schedule = self.learner._schedule
@@ -49,7 +49,7 @@ class InProcessRun:
         return LocalLink(Shard(index, self.plan.striping, self.plan.actor.page_format))
 
     def advance(self, steps: int | None = None, seconds: float = 1e6) -> Self:
-        self.report = self.learner.advance(steps or self.plan.settings.steps, seconds, Outside(None, {}))
+        self.report = self.learner.advance(steps or self.plan.settings.steps, seconds, DriverGauges(None, {}))
         return self
 
     @property

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from distrib.run.folder import read_lines
+from distrib.storage.lines import read_lines
 
 CAPACITY = 1_000_000
 LIGHT = ["hidden=32", "atoms=11", "replay_ratio=0.05", "envs_per_actor=1024", "eval_episodes=1", "quiet=true"]

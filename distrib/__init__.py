@@ -7,7 +7,7 @@ Importing this package, or loading a policy, imports neither Ray nor CuPy.
 from distrib.api import resume, train
 from distrib.errors import DistribError
 from distrib.model.policy import Policy, load_policy
-from distrib.run.summary import Summary
 from distrib.settings import Settings
+from distrib.storage.summary import Summary
 
 __all__ = ["DistribError", "Policy", "Settings", "Summary", "load_policy", "resume", "train"]

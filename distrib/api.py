@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from distrib.run.summary import Summary
 from distrib.settings import Settings, resolve
+from distrib.storage.summary import Summary
 
 
 def train(env: str | Callable[..., Any], settings: Settings | None = None, **changes: Any) -> Summary:
@@ -23,7 +23,7 @@ def train(env: str | Callable[..., Any], settings: Settings | None = None, **cha
 def resume(run: str | os.PathLike[str], *, env: str | Callable[..., Any] | None = None, **changes: Any) -> Summary:
     """Continues a run from its newest sound checkpoint. Keywords change its settings; `steps` is the total."""
     from distrib.run import session
-    from distrib.run.folder import RunFolder
+    from distrib.storage.folder import RunFolder
 
     folder = RunFolder(run)
     description = folder.first_run().description()

@@ -8,6 +8,10 @@ class DistribError(RuntimeError):
     """A failure whose message names the cause, and needs no traceback of ours."""
 
 
+class NoCuda(DistribError):
+    """There is no GPU that the kernels can run on."""
+
+
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """' Did you mean …?' with the nearest of `known`, or nothing if none is near."""
     spellings = {name.lower(): name for name in known}

@@ -3,11 +3,11 @@ from functools import cache
 
 import pytest
 
+from distrib.cluster.ray_cluster import connected
 from distrib.errors import DistribError
 from distrib.learner import devices
 from distrib.learner.cpu.update import CpuBackend
 from distrib.learner.cuda.update import CudaBackend
-from distrib.run import cluster
 from tests.emulator import device as emulator
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
@@ -76,5 +76,5 @@ def device_name(request):
 
 @pytest.fixture(scope="session")
 def ray_cluster():
-    with cluster.connected():
+    with connected():
         yield

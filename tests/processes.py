@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from distrib.run.folder import read_lines
+from distrib.storage.lines import read_lines
 
 ROOT = Path(__file__).parents[1]
 QUICK = [

@@ -17,9 +17,10 @@ from distrib.actors.evaluator import MOST_COPIES, Evaluator
 from distrib.envs.batch import Batch, Step
 from distrib.envs.environment import Environment, find
 from distrib.run import session
-from distrib.run.folder import RunFolder, read_lines
 from distrib.run.plan import Resources, make_plan
 from distrib.settings import checked
+from distrib.storage.folder import RunFolder
+from distrib.storage.lines import read_lines
 
 FINAL_EPISODES, _FINAL_PARTS = 100, 10
 _MARKS, _EPISODES_AT_A_MARK = 10, 5

@@ -156,7 +156,7 @@ def backtest(
 ) -> None:  # fmt: skip
     """Play the last 15% of the books, or other files, and give a verdict."""
     from distrib.market.backtest import backtest
-    from distrib.run.folder import RunFolder
+    from distrib.storage.folder import RunFolder
 
     fees = given(context, MarketSettings)
     checked(fees, MarketSettings)

@@ -92,8 +92,8 @@ def evaluate(
     from distrib.actors.evaluator import Evaluator
     from distrib.model.policy import load_policy
     from distrib.monitoring.scores import Score
-    from distrib.run.folder import RunFolder
     from distrib.run.plan import evaluation_copies
+    from distrib.storage.folder import RunFolder
 
     folder = RunFolder(run)
     description = folder.description()
@@ -134,8 +134,8 @@ def retune(
     ],
 ) -> None:
     """Change a bound or a target, or freeze or free a knob, in a live run."""
-    from distrib.run import requests
-    from distrib.run.folder import RunFolder
+    from distrib.storage import requests
+    from distrib.storage.folder import RunFolder
 
     changes = parse_assignments(assignments)
     requests.ask(RunFolder(run), changes)
@@ -151,7 +151,7 @@ def export(
     """Write a run's best policy as ONNX."""
     from distrib.model.export import export_onnx
     from distrib.model.policy import load_policy
-    from distrib.run.folder import RunFolder
+    from distrib.storage.folder import RunFolder
 
     folder = RunFolder(run)
     folder.description()  # says what the folder is, if it is no run
@@ -165,7 +165,7 @@ def report(
     tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Also write RUN/tensorboard.")] = False,
 ) -> None:
     """Write one HTML page on how a run went."""
-    from distrib.run.reporting import write_report, write_tensorboard
+    from distrib.reporting import write_report, write_tensorboard
 
     print(f"Wrote {write_report(run, out)}")
     if tensorboard:
@@ -175,7 +175,7 @@ def report(
 @app.command()
 def doctor() -> None:
     """Check that this machine can train, and say on what."""
-    from distrib.run.doctor import checks
+    from distrib.cli.doctor import checks
 
     failed = False
     for check in checks():

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from distrib.errors import DistribError
+from distrib.errors import DistribError, NoCuda
 from distrib.learner.backend import Backend, Shapes, State
 from distrib.learner.cpu.update import CpuBackend
 from distrib.learner.cuda.update import CudaBackend
@@ -24,10 +24,6 @@ class Choice:
 
 def cpu() -> Choice:
     return Choice("NumPy on the CPU", CPU_POOL_BYTES, CpuBackend)
-
-
-class NoCuda(DistribError):
-    pass
 
 
 def cuda_device() -> "Device":

@@ -20,7 +20,7 @@ from distrib.market.splits import Market
 from distrib.market.study import Study, describe_files
 from distrib.market.verdict import judge
 from distrib.model.policy import load_policy
-from distrib.run.folder import RunFolder
+from distrib.storage.folder import RunFolder
 
 _LIMITS = "The simulator only takes liquidity, and its orders do not move later books."
 

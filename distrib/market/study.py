@@ -17,8 +17,8 @@ from distrib.market.settings import MarketSettings, Terms, Timing
 from distrib.market.splits import Fold, Market, folds, market_for
 from distrib.market.tape import Tape
 from distrib.run import session
-from distrib.run.folder import RunFolder
-from distrib.run.summary import Summary
+from distrib.storage.folder import RunFolder
+from distrib.storage.summary import Summary
 
 _PROBES = 512
 _FEWEST_PROBES, _UNRELATED = 50, 0.3

@@ -1,1 +1,1 @@
-"""Starting Ray, placing the workers, and driving them through a run."""
+"""Orchestration: the plan, the schedule, the driver, and when to evaluate and to save."""

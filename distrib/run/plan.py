@@ -9,6 +9,7 @@ import numpy as np
 from distrib import isv
 from distrib.actors.actor import ActorSpec
 from distrib.actors.evaluator import MOST_COPIES
+from distrib.cluster.base import Resources
 from distrib.envs.probe import Timing
 from distrib.errors import DistribError
 from distrib.learner.backend import Shapes
@@ -61,15 +62,6 @@ def seeds(seed: int, stream: Stream, *more: int) -> np.random.SeedSequence:
 
 def integer_seed(seed: int, stream: Stream, *more: int) -> int:
     return int(seeds(seed, stream, *more).generate_state(1)[0] >> 2)
-
-
-@dataclass(frozen=True)
-class Resources:
-    cpus: float
-    gpus: float
-    memory: float  # bytes
-    largest_node_memory: float
-    nodes: int
 
 
 @dataclass(frozen=True)

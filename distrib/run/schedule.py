@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from distrib.cluster.ray_links import first_ready
 from distrib.errors import DistribError
 from distrib.isv import at
 from distrib.learner.backend import Reading
@@ -20,9 +21,8 @@ from distrib.pending import Done, Link, Pending, WorkerLost
 from distrib.replay.pages import Chunk, joined
 from distrib.replay.rotation import Rotation
 from distrib.replay.store import Store
-from distrib.run.history import History
-from distrib.run.links import first_ready
 from distrib.run.plan import ROLLOUTS_IN_FLIGHT
+from distrib.storage.running_totals import RunningTotals
 
 MOST_SKIPPED_IN_A_ROW = 100
 _READINGS_IN_FLIGHT = 1  # the device works on one chunk while the next is made ready
@@ -56,7 +56,7 @@ class Schedule:
         self, actors: Sequence[Link], store: Store, learner: Learner, rotation: Rotation | None, rules: Rules
     ) -> None:
         self.store, self.learner, self.rotation = store, learner, rotation
-        self.history = History()
+        self.history = RunningTotals()
         self.lost: dict[int, WorkerLost] = {}  # actors that have failed; `advance` does nothing until they are replaced
         self.latest: Reading = learner.backend.read().result()
         self.steps = learner.steps  # whose updates have all been asked for

@@ -7,20 +7,21 @@ from dataclasses import replace
 from typing import Any
 
 from distrib.actors.actor import Actor
+from distrib.cluster import ray_cluster
 from distrib.envs.environment import Environment
 from distrib.errors import DistribError
 from distrib.monitoring.display import Display
 from distrib.monitoring.scores import Scores
 from distrib.replay.pages import StackBroken
-from distrib.run import cluster
+from distrib.run.checkpointing import starting_point
 from distrib.run.driver import Driver
-from distrib.run.folder import Description, RunFolder, read_lines
-from distrib.run.journal import Journal
-from distrib.run.keeper import starting_point
 from distrib.run.plan import for_slow_steps, make_plan
 from distrib.run.signals import Interrupted, deferred_signals
-from distrib.run.summary import Summary
 from distrib.settings import Settings, amended
+from distrib.storage.folder import Description, RunFolder
+from distrib.storage.lines import read_lines
+from distrib.storage.run_log import RunLog
+from distrib.storage.summary import Summary
 
 _FIXED_FOR_A_RUN = ("hidden", "atoms", "page_steps", "seed", "out")
 
@@ -47,15 +48,15 @@ def _drive(environment: Environment, settings: Settings, folder: RunFolder, acto
         Display(settings.steps, settings.quiet) as display,
         suppress(Interrupted),
     ):
-        journal = Journal(folder, display)
-        record, replay = starting_point(folder.checkpoints, journal)
+        log = RunLog(folder, display)
+        record, replay = starting_point(folder.checkpoints, log)
         if record and record.steps > settings.steps:
             raise DistribError(
                 f"The run is already at {record.steps:,} steps. --steps is its total, so give at least that."
             )
-        with cluster.connected():
+        with ray_cluster.connected():
             stop.listen()
-            resources = cluster.free_resources()
+            resources = ray_cluster.free_resources()
             if environment.timing.is_slow and record is None:
                 settings = for_slow_steps(settings, resources)
             while True:
@@ -65,13 +66,13 @@ def _drive(environment: Environment, settings: Settings, folder: RunFolder, acto
                 verb = "Resuming" if record else "Training"
                 display.say(f"{verb} {environment.name} in {folder.path} on {socket.gethostname()}")
                 try:
-                    summary = Driver(environment, plan, folder, journal, record, stop.check, actor_class).run(replay)
+                    summary = Driver(environment, plan, folder, log, record, stop.check, actor_class).run(replay)
                     break
                 except StackBroken as change:
-                    journal.warn("notice", f"{change} The run goes on, and stores each image whole.")
+                    log.warn("notice", f"{change} The run goes on, and stores each image whole.")
                     environment = replace(environment, spaces=environment.spaces.unstacked(), notices=())
                     settings = folder.description().settings  # with whatever `distrib set` has changed
-                    record, replay = starting_point(folder.checkpoints, journal)
+                    record, replay = starting_point(folder.checkpoints, log)
             display.say(closing_words(summary, Scores.in_events(read_lines(folder.events))))
             display.say(f"The results are in {folder.path} on {socket.gethostname()}")
     if stop.signal is not None:  # and the caller's own handler has let it pass

@@ -132,7 +132,7 @@ def test_a_killed_learner_is_found_again_at_its_new_port_and_raises_an_alert(wat
     (before,) = watch.until("distrib_steps_total")
     for process in psutil.Process(watch.trainer.pid).children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            if "".join(process.cmdline()).startswith("ray::LearnerActor"):
+            if "".join(process.cmdline()).startswith("ray::LearnerWorker"):
                 process.kill()
                 break
     else:

@@ -22,10 +22,11 @@ from distrib.monitoring.report.controllers import cards
 from distrib.monitoring.report.distributions import Sample, beliefs
 from distrib.monitoring.report.timing import Staffing, timing
 from distrib.monitoring.report.traces import metric_traces
-from distrib.run import checkpoints
-from distrib.run.folder import Description, RunFolder, append_line, read_lines
-from distrib.run.reporting import write_report
+from distrib.reporting import write_report
 from distrib.settings import Settings, amended, parse_assignments
+from distrib.storage import checkpoints
+from distrib.storage.folder import Description, RunFolder
+from distrib.storage.lines import append_line, read_lines
 from tests.local_run import LocalRun
 from tests.model.test_policy import untrained
 from tests.toys import Spot

@@ -8,8 +8,9 @@ import pytest
 
 from distrib.errors import DistribError
 from distrib.isv import CONTROLLERS
-from distrib.run.folder import RunFolder, append_line, read_lines
-from distrib.run.reporting import write_tensorboard
+from distrib.reporting import write_tensorboard
+from distrib.storage.folder import RunFolder
+from distrib.storage.lines import append_line, read_lines
 
 
 @pytest.fixture

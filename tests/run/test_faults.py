@@ -72,7 +72,7 @@ def test_a_live_run_is_retuned_mended_and_stopped_by_ctrl_c(tmp_path, device_nam
         assert 0.3 <= values["tau"] <= 0.4
         assert [event["changes"] for event in events(run, "set")] == [{"gamma": 0.5, "tau_min": 0.3, "tau_max": 0.4}]
 
-        for count, name in enumerate(("Evaluator", "Archivist", "LearnerActor"), start=1):
+        for count, name in enumerate(("Evaluator", "CheckpointWriter", "LearnerWorker"), start=1):
             kill(workers(process, name))
             wait_for(lambda count=count: len(events(run, "restart")) == count)
         after_restart = wait_for_more_steps(run, 500)

@@ -11,7 +11,8 @@ import distrib
 from distrib.files import FORMAT
 from distrib.monitoring.scores import Score
 from distrib.replay.pages import raw
-from distrib.run import checkpoints, judge, keeper
+from distrib.run import checkpointing, evaluations
+from distrib.storage import checkpoints
 from tests import toys
 from tests.local_run import SMALL
 from tests.processes import ROOT, events, summary
@@ -45,7 +46,7 @@ def test_the_same_seed_gives_the_same_weights_with_a_rotating_store_and_sleepy_a
 
 @pytest.mark.parametrize("patience", [0, 600])
 def test_a_slow_last_checkpoint_is_announced(tmp_path, capsys, monkeypatch, patience):
-    monkeypatch.setattr(keeper, "_SILENT_SECONDS", patience)
+    monkeypatch.setattr(checkpointing, "_SILENT_SECONDS", patience)
     distrib.train("CartPole-v1", **SMALL | {"quiet": False}, steps=1000, actors=1, out=tmp_path)
     assert ("Saving the replay" in "".join(capsys.readouterr())) == (patience == 0)
     assert newest(tmp_path)[0].steps == 1000
@@ -111,7 +112,7 @@ def test_a_stack_of_frames_that_breaks_late_in_a_run_loses_no_row(tmp_path):
 
 
 def test_the_last_evaluation_is_precise_and_is_what_the_user_is_told(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(judge, "_LEAST_SECONDS", 100)
+    monkeypatch.setattr(evaluations, "_LEAST_SECONDS", 100)
     result = distrib.train(toys.Gamble, out=tmp_path, steps=4000, **SMALL)
     assert result.eval_standard_error < 0.05 * 0.25 * 1.1
     assert result.eval_return == pytest.approx(0.5, abs=4 * result.eval_standard_error)
@@ -122,7 +123,7 @@ def test_the_last_evaluation_is_precise_and_is_what_the_user_is_told(tmp_path, c
 
 
 def test_a_lucky_evaluation_does_not_reach_the_target(tmp_path, monkeypatch):
-    monkeypatch.setattr(judge, "_LEAST_SECONDS", 0.3)
+    monkeypatch.setattr(evaluations, "_LEAST_SECONDS", 0.3)
     result = distrib.train(toys.Gamble, out=tmp_path, steps=2000, eval_every=1, eval_episodes=2, stop_at=0.7, **SMALL)
     assert max(event["mean_return"] for event in events(tmp_path, "evaluation")) > 0.7
     assert result.outcome == "finished"

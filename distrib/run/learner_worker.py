@@ -24,17 +24,17 @@ from distrib.pending import Link, WorkerLost
 from distrib.replay.pages import selected
 from distrib.replay.rotation import Rotation
 from distrib.replay.store import Store
-from distrib.run.checkpoints import Record
-from distrib.run.history import History
 from distrib.run.plan import Plan, Stream, integer_seed, most_pages_per_env, seeds
 from distrib.run.schedule import Rules, Schedule
 from distrib.settings import Settings
+from distrib.storage.checkpoints import TrainingState
+from distrib.storage.running_totals import RunningTotals
 
 _RATE_SECONDS = 3
 
 
 @dataclass(frozen=True)
-class Greeting:
+class LearnerInfo:
     device: str
     device_name: str
     metrics_address: str  # host:port
@@ -42,7 +42,7 @@ class Greeting:
 
 
 @dataclass(frozen=True)
-class Outside:
+class DriverGauges:
     """What only the driver knows, for the gauges."""
 
     evaluation: Score | None
@@ -50,15 +50,15 @@ class Outside:
 
 
 @dataclass(frozen=True)
-class Report:
+class LearnerReport:
     status: Status
     snapshot: Snapshot
     lost_actors: Mapping[int, WorkerLost]
     lost_shards: Mapping[int, str]
 
 
-class LearnerActor:
-    def open(self, plan: Plan, run_name: str, record: Record | None) -> Greeting:
+class LearnerWorker:
+    def open(self, plan: Plan, run_name: str, record: TrainingState | None) -> LearnerInfo:
         """Needs no other worker, so kernels compile while those start."""
         threadpool_limits(1)  # products this small gain nothing from threads, and the actors need the cores
         settings, network, spaces = plan.settings, plan.actor.network, plan.actor.spaces
@@ -73,7 +73,9 @@ class LearnerActor:
                 notice = f"There is a GPU, but this run uses the CPU. {error}"
         if record is None:
             weights = network.initial_weights(np.random.default_rng(seeds(settings.seed, Stream.WEIGHTS)))
-            record = Record(State.initial(weights, isv.defaults(), spaces.first_scales()), 0, History(), range(0))
+            record = TrainingState(
+                State.initial(weights, isv.defaults(), spaces.first_scales()), 0, RunningTotals(), range(0)
+            )
         self._plan, self._start, self._shapes = plan, record, plan.shapes(choice.pool_bytes)
         state = replace(record.state, isv=plan.fitted(record.state.isv))
         backend = choice.make(self._shapes, state, integer_seed(settings.seed, Stream.BATCHES))
@@ -83,7 +85,7 @@ class LearnerActor:
         self._learner = Learner(backend, self._shapes, plan.pace, scaler)
         self._marks: deque[tuple[float, int, int]] = deque()
         host = ray.util.get_node_ip_address() if settings.metrics_host in ("0.0.0.0", "::") else settings.metrics_host
-        return Greeting(
+        return LearnerInfo(
             backend.device,
             choice.name,
             f"{f'[{host}]' if ':' in host else host}:{self._metrics.port}",
@@ -114,15 +116,15 @@ class LearnerActor:
         self._schedule = Schedule(actors, store, learner, rotation, rules)
         self._schedule.history = self._start.history
 
-    def advance(self, until_steps: int, seconds: float, outside: Outside) -> Report:
+    def advance(self, until_steps: int, seconds: float, gauges: DriverGauges) -> LearnerReport:
         schedule = self._schedule
-        self._publish(outside)
+        self._publish(gauges)
         schedule.advance(until_steps, seconds)
         if schedule.steps >= until_steps:
             schedule.deliver()
-        return Report(self._publish(outside), schedule.latest.snapshot, schedule.lost, schedule.store.lost)
+        return LearnerReport(self._publish(gauges), schedule.latest.snapshot, schedule.lost, schedule.store.lost)
 
-    def record(self) -> Record:
+    def record(self) -> TrainingState:
         """The learner's state. The pool's errors go to the shards first, so that those hold the whole replay."""
         schedule, learner, store = self._schedule, self._learner, self._schedule.store
         if schedule.rotation:
@@ -131,7 +133,7 @@ class LearnerActor:
             store.write_errors(learner.serials[:filled].copy(), learner.backend.errors(0, filled).result())
         store.flush()
         ranges = copy.deepcopy(learner.scaler.ranges) if learner.scaler else None
-        return Record(learner.backend.state(), learner.steps, schedule.history, store.live, ranges)
+        return TrainingState(learner.backend.state(), learner.steps, schedule.history, store.live, ranges)
 
     def retune(self, settings: Settings) -> None:
         """Writes the ISV in place. The graph reads it from there, so nothing is captured again."""
@@ -152,14 +154,14 @@ class LearnerActor:
             pages["serial"] = learner.serials[first : first + len(pages)]
             store.add(selected(pages, store.striping.shard_of(pages["serial"]) == shard))
 
-    def _publish(self, outside: Outside) -> Status:
+    def _publish(self, gauges: DriverGauges) -> Status:
         schedule, steps, page = self._schedule, self._schedule.steps, self._shapes.page_format.steps
         counters, history, marks = schedule.latest.counters, schedule.history, self._marks
         marks.append((now := time.monotonic(), steps, counters.updates))
         while len(marks) > 2 and now - marks[1][0] > _RATE_SECONDS:
             marks.popleft()
         then, steps_then, updates_then = marks[0]
-        self._metrics.restarts = outside.restarts
+        self._metrics.restarts = gauges.restarts
         self._metrics.status = Status(
             isv=schedule.latest.snapshot.isv,
             steps=steps,
@@ -178,5 +180,5 @@ class LearnerActor:
             pool_rows=self._learner.filled_pages * page,
             lag_rows=schedule.lag_rows,
         )
-        self._metrics.status = self._metrics.status.with_evaluation(outside.evaluation)
+        self._metrics.status = self._metrics.status.with_evaluation(gauges.evaluation)
         return self._metrics.status

@@ -8,15 +8,15 @@ from distrib.pending import Link
 from distrib.replay.pages import PageFormat, Pages
 from distrib.replay.shard import Striping
 from distrib.replay.store import Store
-from distrib.run import checkpoints
-from distrib.run.checkpoints import Checkpoint, Record
+from distrib.storage import checkpoints
+from distrib.storage.checkpoints import Checkpoint, TrainingState
 
 
-class Archivist:
+class CheckpointWriter:
     def __init__(self, network: Network, page_format: PageFormat, striping: Striping) -> None:
         self._network, self._format, self._striping = network, page_format, striping
 
-    def save(self, parent: Path, record: Record, shards: Sequence[Link]) -> Path | None:
+    def save(self, parent: Path, record: TrainingState, shards: Sequence[Link]) -> Path | None:
         """Reads the shards while training goes on, oldest page first, ahead of the pages that replace them.
 
         Gives None if a shard was lost meanwhile, so that a part of the replay never displaces a whole one.

@@ -25,7 +25,7 @@ from distrib.model.network import Network
 from distrib.model.policy import network_from
 from distrib.model.scales import Scales
 from distrib.replay.pages import PageFormat, Pages
-from distrib.run.history import History
+from distrib.storage.running_totals import RunningTotals
 
 KEEP = 2  # checkpoints with a replay
 _MANIFEST, _LEARNER = "manifest.json", "learner.safetensors"
@@ -33,12 +33,12 @@ _VECTORS = ("weights", "target", "first_moment", "second_moment")
 
 
 @dataclass(frozen=True)
-class Record:
+class TrainingState:
     """A learner at one moment, apart from its pages."""
 
     state: State
     steps: int
-    history: History
+    history: RunningTotals
     serials: range  # of the pages that the store held
     ranges: Ranges | None = None  # of the inputs, if they are scaled
 
@@ -60,7 +60,7 @@ class Checkpoint:
     def has_replay(self) -> bool:
         return bool(self.manifest["has_replay"])
 
-    def record(self) -> Record:
+    def record(self) -> TrainingState:
         tensors, manifest = safetensors.numpy.load(self._read(_LEARNER)), self.manifest
         vectors = [
             np.concatenate([tensors[f"{vector}.{name}"].ravel() for name in self.network.shapes]) for vector in _VECTORS
@@ -68,8 +68,8 @@ class Checkpoint:
         weights, target, first, second = vectors
         counters, scales = Counters(**manifest["counters"]), Scales.from_tensors(tensors, self.network.planes)
         state = State(weights, target, first, second, isv.from_named(manifest["isv"]), counters, scales)
-        history, serials = History(**manifest["history"]), range(*manifest["serials"])
-        return Record(state, manifest["steps"], history, serials, Ranges.from_tensors(tensors))
+        history, serials = RunningTotals(**manifest["history"]), range(*manifest["serials"])
+        return TrainingState(state, manifest["steps"], history, serials, Ranges.from_tensors(tensors))
 
     def replay(self) -> Iterator[Pages]:
         for name in sorted(self.manifest["files"].keys() - {_LEARNER}):
@@ -95,7 +95,7 @@ class Checkpoint:
 
 
 def write(
-    parent: Path, record: Record, network: Network, page_format: PageFormat, replay: Iterable[Pages] | None
+    parent: Path, record: TrainingState, network: Network, page_format: PageFormat, replay: Iterable[Pages] | None
 ) -> Path:
     """Writes a checkpoint under a hidden name, for `commit`. On failure it leaves nothing behind."""
     folder = parent / f".partial-{uuid.uuid4().hex}"

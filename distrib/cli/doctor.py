@@ -11,13 +11,13 @@ import numpy as np
 import ray
 
 from distrib import isv
+from distrib.cluster import ray_cluster
 from distrib.errors import DistribError
 from distrib.learner import devices
 from distrib.learner.backend import Shapes, State
 from distrib.learner.learner import Learner, Pace
 from distrib.model.network import Network
 from distrib.replay.pages import Behaviour, PageFormat
-from distrib.run import cluster
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ def checks() -> Iterator[Check]:
     yield _learner_check("CPU", devices.cpu())
     gpus = 0.0
     try:
-        with cluster.connected():
-            free = cluster.free_resources()
+        with ray_cluster.connected():
+            free = ray_cluster.free_resources()
             ray.get(ray.remote(num_cpus=0)(lambda: None).remote(), timeout=60)
         gpus = free.gpus
         yield Check(

@@ -14,17 +14,18 @@ from typing import Any
 
 from distrib.actors.evaluation import Evaluation
 from distrib.actors.evaluator import Request, Result, Thoroughness
+from distrib.cluster.ray_links import RayCall, first_ready
 from distrib.errors import DistribError
 from distrib.model.acting import Head
 from distrib.model.policy import Policy, load_policy, save_policy
 from distrib.model.snapshot import Snapshot
 from distrib.monitoring.scores import Score, Scores
 from distrib.pending import WorkerLost
-from distrib.run.crew import Crew
-from distrib.run.folder import RunFolder, read_lines
-from distrib.run.journal import Journal
-from distrib.run.links import RayCall, first_ready
 from distrib.run.plan import Plan, Stream, integer_seed
+from distrib.run.workers import Workers
+from distrib.storage.folder import RunFolder
+from distrib.storage.lines import read_lines
+from distrib.storage.run_log import RunLog
 
 TIME_SHARE = 0.15  # of the run's time so far, that an evaluation may take
 PATIENCE = 30  # seconds that the episodes asked for may take in any case
@@ -42,10 +43,10 @@ class _Trial:
     heard_at: float = field(default_factory=time.monotonic)
 
 
-class Judge:
-    def __init__(self, crew: Crew, plan: Plan, folder: RunFolder, journal: Journal, pause: Callable[[], None]) -> None:
+class Evaluations:
+    def __init__(self, workers: Workers, plan: Plan, folder: RunFolder, log: RunLog, pause: Callable[[], None]) -> None:
         self.scores = Scores.in_events(read_lines(folder.events))
-        self._crew, self._plan, self._folder, self._journal, self._pause = crew, plan, folder, journal, pause
+        self._workers, self._plan, self._folder, self._log, self._pause = workers, plan, folder, log, pause
         self._timeout = plan.timeout * (_MARKET_TIMEOUTS if plan.actor.spaces.trading else 1)
         head = plan.settings.eval_head
         self._heads: tuple[Head, ...] = ("q", "policy") if head == "best" else (head,)
@@ -61,7 +62,7 @@ class Judge:
     def forget(self) -> None:
         """For when earlier evaluations say nothing of the policies to come."""
         if self.scores.latest:
-            self._log("scores_reset")
+            self._note("scores_reset")
             self._highest = None
 
     def offer(self, snapshot: Snapshot, steps: int) -> None:
@@ -75,7 +76,7 @@ class Judge:
         self._begin(self._request(snapshot, steps, self._thoroughness() if thoroughly else None), steps)
         self._await(_SILENT_SECONDS)
         if self._trial and thoroughly:
-            self._journal.display.say("Evaluating the final policy.")
+            self._log.display.say("Evaluating the final policy.")
         self._await()
         assert self.scores.latest
         return self.scores.latest.mean
@@ -94,29 +95,29 @@ class Judge:
             if time.monotonic() - trial.heard_at > self._timeout:
                 raise WorkerLost(f"it took no step of an evaluation in {self._timeout:g} s (the setting 'timeout')")
         except WorkerLost as loss:
-            self._crew.replace("evaluator", 0, loss)
+            self._workers.replace("evaluator", 0, loss)
             self._begin(trial.request, trial.steps)
 
     def _request(self, snapshot: Snapshot, steps: int, thoroughness: Thoroughness | None) -> Request:
         settings = self._plan.settings
         seed = integer_seed(settings.seed, Stream.EVALUATION, steps, thoroughness is not None)
-        patience = max(PATIENCE, TIME_SHARE * self._journal.seconds)
+        patience = max(PATIENCE, TIME_SHARE * self._log.seconds)
         return Request(self.policy(snapshot), self._heads, settings.eval_episodes, seed, patience, thoroughness)
 
     def _thoroughness(self) -> Thoroughness:
-        seconds = max(_LEAST_SECONDS, TIME_SHARE * self._journal.seconds)
+        seconds = max(_LEAST_SECONDS, TIME_SHARE * self._log.seconds)
         if self.scores.best:
             with suppress(DistribError):  # a best policy that is gone or damaged is no rival
                 return Thoroughness(seconds, load_policy(self._folder.best_policy), self.scores.best.mean)
         return Thoroughness(seconds)
 
     def _begin(self, request: Request, steps: int) -> None:
-        self._trial = _Trial(request, steps, deque([self._crew.one("evaluator").call("begin", request)]))
+        self._trial = _Trial(request, steps, deque([self._workers.one("evaluator").call("begin", request)]))
         self._keep_busy(self._trial)
 
     def _keep_busy(self, trial: _Trial) -> None:
         while len(trial.calls) <= _SLICES_IN_FLIGHT:
-            trial.calls.append(self._crew.one("evaluator").call("advance", _SLICE_SECONDS))
+            trial.calls.append(self._workers.one("evaluator").call("advance", _SLICE_SECONDS))
 
     def _await(self, seconds: float = float("inf")) -> None:
         deadline = time.monotonic() + seconds
@@ -127,7 +128,7 @@ class Judge:
     def _record(self, trial: _Trial, result: Result) -> None:
         self._head, evaluation, score = result.head, result.evaluation, _score(result.evaluation)
         if result.random_play:  # which only a thorough evaluation has, and a market's never
-            self._log("random_play", steps=trial.steps, **asdict(result.random_play))
+            self._note("random_play", steps=trial.steps, **asdict(result.random_play))
         if trial.request.thoroughness and not self._plan.actor.spaces.trading:
             is_best = result.rival is None or not score.is_clearly_below(_score(result.rival))
             self._highest = score if is_best or result.rival is None else _score(result.rival)
@@ -137,20 +138,20 @@ class Judge:
         if is_best:
             save_policy(trial.request.policy._with_head(result.head), self._folder.best_policy)
         if result.rival:
-            self._log("rematch", steps=trial.steps, best=not is_best, **asdict(result.rival))
-        self._log("evaluation", steps=trial.steps, head=result.head, best=is_best, **asdict(evaluation))
+            self._note("rematch", steps=trial.steps, best=not is_best, **asdict(result.rival))
+        self._note("evaluation", steps=trial.steps, head=result.head, best=is_best, **asdict(evaluation))
         self._tell_once("cap", evaluation.cap_notice)
         if evaluation.episodes < trial.request.episodes and not self._plan.actor.spaces.trading:
             self._tell_once("patience", _patience_notice(evaluation.episodes, trial.request.episodes))
 
-    def _log(self, kind: str, **details: Any) -> None:
-        self._journal.event(kind, **details)
+    def _note(self, kind: str, **details: Any) -> None:
+        self._log.event(kind, **details)
         self.scores.add({"event": kind, **details})
 
     def _tell_once(self, subject: str, notice: str | None) -> None:
         if notice and subject not in self._told:
             self._told.add(subject)
-            self._journal.display.warn(notice)
+            self._log.display.warn(notice)
 
 
 def _patience_notice(played: int, asked: int) -> str:

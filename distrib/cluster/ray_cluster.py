@@ -17,9 +17,9 @@ import ray
 from ray._private import ray_constants, services, utils
 from ray._private.node import Node
 
+from distrib.cluster import cleanup
+from distrib.cluster.base import Resources
 from distrib.errors import DistribError
-from distrib.run import janitor
-from distrib.run.plan import Resources
 
 # Ray reads its token once in a process, so every private cluster of this one gets the same.
 _TOKEN = secrets.token_hex(32)
@@ -60,7 +60,7 @@ def _private_cluster() -> Iterator[None]:
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # these two were read on import
         mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
     ):
-        earlier = janitor.children()
+        earlier = cleanup.children()
         with (
             mock.patch.object(Node, "start_api_server"),
             # Nor is there a use for the autoscaler, or for more of the agent than Ray's minimal install has.
@@ -72,7 +72,7 @@ def _private_cluster() -> Iterator[None]:
             warnings.catch_warnings(action="ignore", category=FutureWarning),
         ):
             ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR)
-        with janitor.watching(janitor.children() - earlier, ray.shutdown):
+        with cleanup.watching(cleanup.children() - earlier, ray.shutdown):
             yield
 
 

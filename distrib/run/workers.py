@@ -10,16 +10,16 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distrib.actors.actor import Actor
 from distrib.actors.evaluator import Evaluator
+from distrib.actors.gpu_actor import GpuActor
+from distrib.cluster.ray_cluster import working_nodes
+from distrib.cluster.ray_links import RayLink, WorkerRaised, first_ready
 from distrib.envs.environment import Environment
 from distrib.errors import DistribError
 from distrib.pending import WorkerLost
 from distrib.replay.shard import Shard
-from distrib.run.archivist import Archivist
-from distrib.run.cluster import working_nodes
-from distrib.run.gpu_actor import GpuActor
-from distrib.run.learner_actor import LearnerActor
-from distrib.run.links import RayLink, WorkerRaised, first_ready
+from distrib.run.learner_worker import LearnerWorker
 from distrib.run.plan import ROLLOUTS_IN_FLIGHT, Plan, Stream, seeds
+from distrib.storage.checkpoint_writer import CheckpointWriter
 
 Role = Literal["actor", "shard", "learner", "evaluator", "archivist"]
 
@@ -30,14 +30,14 @@ _LEARNER_TIMEOUTS = 4  # it may itself be waiting out the timeouts of others
 
 
 @dataclass
-class _Post:
+class _Slot:
     link: RayLink
     started: float
     failures_in_a_row: int = 0
     generation: int = 0
 
 
-class Crew:
+class Workers:
     def __init__(
         self,
         environment: Environment,
@@ -52,7 +52,7 @@ class Crew:
         self._plan, self._start_steps, self._actor_class = plan, start_steps, actor_class
         self._pause, self._on_restart = pause, on_restart
         self._environment = ray.put(environment)  # its arrays reach each node once, and are shared there
-        self._posts: dict[tuple[Role, int], _Post] = {}
+        self._slots: dict[tuple[Role, int], _Slot] = {}
 
     def start(self) -> None:
         counts: dict[Role, int] = {
@@ -64,13 +64,13 @@ class Crew:
         }
         for role, count in counts.items():
             for index in range(count):
-                self._posts[role, index] = _Post(self._spawn(role, index, 0), time.monotonic())
+                self._slots[role, index] = _Slot(self._spawn(role, index, 0), time.monotonic())
 
     def one(self, role: Role, index: int = 0) -> RayLink:
-        return self._posts[role, index].link
+        return self._slots[role, index].link
 
     def all(self, role: Role) -> list[RayLink]:
-        return [post.link for (its_role, _), post in self._posts.items() if its_role == role]
+        return [slot.link for (its_role, _), slot in self._slots.items() if its_role == role]
 
     def await_start(self, role: Role, indices: Iterable[int] = (0,)) -> None:
         timeout = self._plan.timeout
@@ -84,49 +84,49 @@ class Crew:
 
     def replace(self, role: Role, index: int, loss: Exception) -> RayLink:
         """Ends what is left of a worker and starts another, or raises if it has failed too often."""
-        post, settings = self._posts[role, index], self._plan.settings
+        slot, settings = self._slots[role, index], self._plan.settings
         while True:
             self._pause()
             if isinstance(loss, WorkerRaised) and role in _WITH_ENVIRONMENTS:
-                self._close([post])
-            ray.kill(post.link.handle)
-            if time.monotonic() - post.started > _HEALTHY_TIMEOUTS * self._plan.timeout:
-                post.failures_in_a_row = 0
-            post.failures_in_a_row += 1
-            if post.failures_in_a_row > settings.max_restarts:
-                raise failure(role, index, loss, post.failures_in_a_row)
+                self._close([slot])
+            ray.kill(slot.link.handle)
+            if time.monotonic() - slot.started > _HEALTHY_TIMEOUTS * self._plan.timeout:
+                slot.failures_in_a_row = 0
+            slot.failures_in_a_row += 1
+            if slot.failures_in_a_row > settings.max_restarts:
+                raise failure(role, index, loss, slot.failures_in_a_row)
             self.restarts[role] += 1
             self._on_restart(role, index, str(loss))
-            post.generation += 1
-            post.link, post.started = self._spawn(role, index, post.generation), time.monotonic()
+            slot.generation += 1
+            slot.link, slot.started = self._spawn(role, index, slot.generation), time.monotonic()
             try:
                 self.await_start(role, [index])
             except WorkerLost as again:
                 loss = again
             else:
-                return post.link
+                return slot.link
 
     def retire(self, *roles: Role) -> list[str]:
         """Ends these workers, once they have closed their environments. Gives the tracebacks of any that could not."""
-        posts = [self._posts.pop(key) for key in list(self._posts) if key[0] in roles]
+        slots = [self._slots.pop(key) for key in list(self._slots) if key[0] in roles]
         try:
-            return self._close(posts)
+            return self._close(slots)
         finally:
-            for post in posts:
-                ray.kill(post.link.handle)
+            for slot in slots:
+                ray.kill(slot.link.handle)
 
     def dismiss(self) -> list[str]:
         try:
             return self.retire(*_WITH_ENVIRONMENTS)
         finally:
-            for post in self._posts.values():
-                ray.kill(post.link.handle)
+            for slot in self._slots.values():
+                ray.kill(slot.link.handle)
 
-    def _close(self, posts: list[_Post]) -> list[str]:
+    def _close(self, slots: list[_Slot]) -> list[str]:
         """An actor first ends the rollouts that it has been asked for."""
         deadline = time.monotonic() + _CLOSING_SECONDS + 2 * ROLLOUTS_IN_FLIGHT * self._plan.rollout_seconds
         problems = []
-        for call in [post.link.call("close") for post in posts]:
+        for call in [slot.link.call("close") for slot in slots]:
             if first_ready([call], deadline - time.monotonic()) is not None:
                 try:
                     call.result()
@@ -162,12 +162,12 @@ class Crew:
                         nodes[index % len(nodes)], soft=False
                     )
             case "learner":
-                worker, arguments, timeout = LearnerActor, (), _LEARNER_TIMEOUTS * timeout
+                worker, arguments, timeout = LearnerWorker, (), _LEARNER_TIMEOUTS * timeout
                 options = {"num_gpus": plan.gpu_share, "num_cpus": 0} if plan.wants_gpu else {"num_cpus": cpus}
             case "evaluator":
                 worker, arguments = Evaluator, (self._environment, plan.evaluation_copies, settings.eval_max_steps)
             case "archivist":
-                worker, arguments = Archivist, (spec.network, spec.page_format, plan.striping)
+                worker, arguments = CheckpointWriter, (spec.network, spec.page_format, plan.striping)
                 options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(
                     ray.get_runtime_context().get_node_id(), soft=False
                 )

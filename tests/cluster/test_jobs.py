@@ -95,7 +95,7 @@ def test_a_job_survives_the_loss_of_every_kind_of_worker_and_of_a_node_and_learn
         submit("first", "train", "my_env:make", "--out", "mine", "--steps", "70k", "--set", "checkpoint_every=2")
         wait_for(lambda: events(run, "checkpoint"))
         assert sorted(cluster.on_worker_node("Shard")) == [False, True]
-        for count, name in enumerate(("Actor", "Shard", "LearnerActor"), start=1):
+        for count, name in enumerate(("Actor", "Shard", "LearnerWorker"), start=1):
             kill(workers(cluster.process, name)[:1])
             wait_for(lambda count=count: len(events(run, "restart")) == count)
             wait_for_more_steps(run, 2000)
@@ -132,8 +132,8 @@ def test_the_learner_goes_to_the_gpu_node_and_survives_being_killed_there(tmp_pa
         started(arguments, tmp_path / "log", **cluster.variables) as driver,
     ):
         wait_for(lambda: events(run, "checkpoint"))
-        assert cluster.on_worker_node("LearnerActor") == [True]
-        kill(workers(cluster.process, "LearnerActor"))
+        assert cluster.on_worker_node("LearnerWorker") == [True]
+        kill(workers(cluster.process, "LearnerWorker"))
         assert driver.wait(200) == 0
     assert (summary(run)["device"], summary(run)["steps"], summary(run)["restarts"]) == ("cuda", 300_000, 1)
     assert summary(run)["best_eval_return"] >= 475

@@ -8,8 +8,8 @@ from typing import Any
 
 from distrib.errors import DistribError
 from distrib.files import read_json, write_json, writing
-from distrib.run.folder import RunFolder
 from distrib.settings import ISV_FIELDS, Settings, amended
+from distrib.storage.folder import RunFolder
 
 
 def retuned(settings: Settings, changes: Mapping[str, Any]) -> Settings:

@@ -4,7 +4,7 @@ import numpy as np
 
 from distrib.actors.actor import Actor, ActorSpec
 from distrib.envs.environment import Environment
-from distrib.learner.devices import NoCuda
+from distrib.errors import NoCuda
 from distrib.model.snapshot import Snapshot
 from distrib.replay.pages import Chunk
 

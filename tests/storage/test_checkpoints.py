@@ -6,17 +6,17 @@ from types import SimpleNamespace
 import pytest
 
 from distrib import DistribError
-from distrib.run import checkpoints
-from distrib.run.checkpoints import Record
-from distrib.run.history import History
-from distrib.run.keeper import starting_point
+from distrib.run.checkpointing import starting_point
+from distrib.storage import checkpoints
+from distrib.storage.checkpoints import TrainingState
+from distrib.storage.running_totals import RunningTotals
 from tests.builders import make_shapes, make_state, random_pages
 
 SHAPES = make_shapes()
 
 
 def save(parent, steps, replay=True):
-    record = Record(make_state(SHAPES, seed=steps), steps, History(), range(6))
+    record = TrainingState(make_state(SHAPES, seed=steps), steps, RunningTotals(), range(6))
     pieces = [random_pages(SHAPES.page_format, 3, seed) for seed in (steps, 0)] if replay else None
     return checkpoints.commit(checkpoints.write(parent, record, SHAPES.network, SHAPES.page_format, pieces))
 

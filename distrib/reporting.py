@@ -14,8 +14,9 @@ from distrib.monitoring.report.inputs import Inputs, inputs
 from distrib.monitoring.report.traces import evaluation_traces, metric_traces
 from distrib.monitoring.report.training import Training, write_training
 from distrib.monitoring.tensorboard import write_events
-from distrib.run import checkpoints
-from distrib.run.folder import RunFolder, lasting, read_lines
+from distrib.storage import checkpoints
+from distrib.storage.folder import RunFolder, lasting
+from distrib.storage.lines import read_lines
 
 _SAMPLED_ROWS = 512
 

@@ -1,6 +1,5 @@
 """A run folder: what it holds, where it goes, and who may write it."""
 
-import json
 import os
 import re
 import sys
@@ -16,7 +15,7 @@ from filelock import FileLock, Timeout
 from distrib.envs.environment import Environment, find
 from distrib.envs.lookup import Factory
 from distrib.errors import DistribError
-from distrib.files import FORMAT, read_json, write_json, writing
+from distrib.files import read_json, write_json, writing
 from distrib.model.policy import BEST_FILE, FINAL_FILE, spaces_from
 from distrib.model.spaces import Spaces
 from distrib.settings import Settings, checked
@@ -155,23 +154,6 @@ class RunFolder:
             return Description(env, findable, checked(values), spaces, stored.get("recipe"), modules)
         except (AttributeError, KeyError, TypeError, DistribError) as error:
             raise DistribError(f"{self.settings} is damaged: {error}") from None
-
-
-def append_line(path: Path, content: dict[str, Any]) -> None:
-    with writing(path), path.open("a+b") as file:
-        if file.tell() and (file.seek(-1, os.SEEK_END), file.read(1))[1] != b"\n":
-            file.write(b"\n")  # a crash cut the last line
-        file.write(json.dumps({"format": FORMAT, "time": round(time.time(), 3), **content}).encode() + b"\n")
-
-
-def read_lines(path: Path) -> Iterator[dict[str, Any]]:
-    """The lines of a log, less any that a crash cut short."""
-    if path.is_file():
-        with path.open("rb") as file:
-            for line in file:
-                with suppress(ValueError):
-                    if isinstance(content := json.loads(line), dict):
-                        yield content
 
 
 def lasting(path: Path) -> Path:

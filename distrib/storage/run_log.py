@@ -7,13 +7,14 @@ from typing import Any
 from distrib import isv
 from distrib.monitoring.display import Display
 from distrib.monitoring.status import Status
-from distrib.run.folder import RunFolder, append_line, read_lines
+from distrib.storage.folder import RunFolder
+from distrib.storage.lines import append_line, read_lines
 
 _LONGEST_GAP = 30  # seconds between lines of metrics.jsonl; a short run writes them closer together
 _LINES_WHILE_YOUNG = 200
 
 
-class Journal:
+class RunLog:
     def __init__(self, folder: RunFolder, display: Display) -> None:
         self.display = display
         self.steps = 0

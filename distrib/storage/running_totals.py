@@ -8,7 +8,7 @@ _RETURN_EPISODES = 50  # a moving average with this span weighs episodes about a
 
 
 @dataclass
-class History:
+class RunningTotals:
     episodes: int = 0
     episode_return: float | None = None
     seconds: dict[str, float] = field(default_factory=lambda: {"acting": 0, "transfer": 0, "learning": 0})

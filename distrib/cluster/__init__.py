@@ -1,0 +1,1 @@
+"""Where workers live: on Ray, or in the caller's own process."""
