@@ -12,7 +12,8 @@ from distrib.model.policy import Policy
 from distrib.pending import Done, Link
 from distrib.replay.shard import Shard
 from distrib.run.learner_worker import DriverGauges, LearnerWorker
-from distrib.run.plan import Plan, Stream, seeds
+from distrib.run.plan import Plan
+from distrib.run.seeds import Stream, seeds
 from distrib.storage.checkpoints import TrainingState
 
 

@@ -25,7 +25,7 @@ from distrib.market.synth import synthetic_books
 from distrib.model.snapshot import Snapshot
 from distrib.replay.pages import PageFormat
 from distrib.run import session
-from distrib.run.plan import network_for
+from distrib.run.networks import network_for
 
 ENVS, PAGES = 4096, 8
 TRAINING = {"batch": 4096, "replay_ratio": 1, "rollout_steps": 16, "device": "cuda", "quiet": True}

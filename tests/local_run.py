@@ -4,8 +4,9 @@ from contextlib import closing
 
 from benchmarks.in_process import InProcessRun, LocalLink
 from distrib.actors.evaluator import Evaluator
+from distrib.cluster.base import Resources
 from distrib.envs.environment import Environment, find
-from distrib.run.plan import Resources, make_plan
+from distrib.run.plan import make_plan
 from distrib.settings import Settings
 
 LAPTOP = Resources(cpus=8, gpus=0, memory=8e9, largest_node_memory=8e9, nodes=1)

@@ -14,10 +14,11 @@ from benchmarks.learning.suite import TASKS, settings_of
 from distrib import Policy, isv, load_policy
 from distrib.actors.evaluation import Evaluation
 from distrib.actors.evaluator import MOST_COPIES, Evaluator
+from distrib.cluster.base import Resources
 from distrib.envs.batch import Batch, Step
 from distrib.envs.environment import Environment, find
 from distrib.run import session
-from distrib.run.plan import Resources, make_plan
+from distrib.run.plan import make_plan
 from distrib.settings import checked
 from distrib.storage.folder import RunFolder
 from distrib.storage.lines import read_lines

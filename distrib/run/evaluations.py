@@ -21,7 +21,8 @@ from distrib.model.policy import Policy, load_policy, save_policy
 from distrib.model.snapshot import Snapshot
 from distrib.monitoring.scores import Score, Scores
 from distrib.pending import WorkerLost
-from distrib.run.plan import Plan, Stream, integer_seed
+from distrib.run.plan import Plan
+from distrib.run.seeds import Stream, integer_seed
 from distrib.run.workers import Workers
 from distrib.storage.folder import RunFolder
 from distrib.storage.lines import read_lines

@@ -24,8 +24,10 @@ from distrib.pending import Link, WorkerLost
 from distrib.replay.pages import selected
 from distrib.replay.rotation import Rotation
 from distrib.replay.store import Store
-from distrib.run.plan import Plan, Stream, integer_seed, most_pages_per_env, seeds
+from distrib.run.isv_setup import isv_for
+from distrib.run.plan import Plan, most_pages_per_env
 from distrib.run.schedule import Rules, Schedule
+from distrib.run.seeds import Stream, integer_seed, seeds
 from distrib.settings import Settings
 from distrib.storage.checkpoints import TrainingState
 from distrib.storage.running_totals import RunningTotals
@@ -77,7 +79,7 @@ class LearnerWorker:
                 State.initial(weights, isv.defaults(), spaces.first_scales()), 0, RunningTotals(), range(0)
             )
         self._plan, self._start, self._shapes = plan, record, plan.shapes(choice.pool_bytes)
-        state = replace(record.state, isv=plan.fitted(record.state.isv))
+        state = replace(record.state, isv=isv_for(plan, record.state.isv))
         backend = choice.make(self._shapes, state, integer_seed(settings.seed, Stream.BATCHES))
         scaler = None
         if len(state.scales):
@@ -139,7 +141,7 @@ class LearnerWorker:
         """Writes the ISV in place. The graph reads it from there, so nothing is captured again."""
         self._plan = replace(self._plan, settings=settings)
         state = self._learner.backend.state()
-        self._learner.backend.restore(replace(state, isv=self._plan.fitted(state.isv)))
+        self._learner.backend.restore(replace(state, isv=isv_for(self._plan, state.isv)))
         self._schedule.refresh()
 
     def seat_actor(self, actor: int, link: Link) -> None:

@@ -2,11 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from enum import IntEnum
 
-import numpy as np
-
-from distrib import isv
 from distrib.actors.actor import ActorSpec
 from distrib.actors.evaluator import MOST_COPIES
 from distrib.cluster.base import Resources
@@ -15,21 +11,16 @@ from distrib.errors import DistribError
 from distrib.learner.backend import Shapes
 from distrib.learner.devices import CPU_POOL_BYTES
 from distrib.learner.learner import Pace
-from distrib.model.convolution import FOR_GRIDS, FOR_PICTURES, Convolutions
-from distrib.model.gates import FORECAST_BINS
-from distrib.model.network import Network
 from distrib.model.spaces import Spaces
 from distrib.replay.pages import PageFormat
 from distrib.replay.rotation import OLD_PER_NEW
 from distrib.replay.shard import Striping
+from distrib.run.networks import network_for
 from distrib.settings import Settings
 
 ROLLOUTS_IN_FLIGHT = 2  # for each actor
 MOST_ACTORS_PER_CPU = 8
 
-# By the convolutions that come before the MLP.
-_HIDDEN: dict[object, tuple[int, ...]] = {None: (128, 128), FOR_GRIDS: (128,), FOR_PICTURES: (512,)}
-_INPUTS_AT_FULL_RATE = 128
 _LAG_SHARE = 0.02  # of the step budget
 _FEWEST_ENVS = 16
 _MOST_ENVS_PER_ACTOR = {False: 256, True: 4096}  # by whether it runs on a GPU
@@ -39,29 +30,10 @@ _FRESH_STEPS = 64
 _MOST_DEFAULT_SHARDS = 4
 _DEFAULT_CAPACITY = 1_000_000  # rows
 _MOST_POOL_ROWS = 2**30  # kernels index rows with 32 bits
-_MOST_WEIGHTS = 2**28
 _TREE_BYTES_PER_ROW = 9  # an error, a leaf, and a share of the parents
 _SLOW_ACTORS_PER_CPU = 2  # a slow simulator often waits for another program
 _TIME_TO_SPARE = 5  # times what a worker should take, before it is given up
 _PROCESS_BYTES = 60_000_000  # private memory of an idle Ray worker, measured
-
-
-class Stream(IntEnum):
-    """The independent random streams that a run's seed is split into."""
-
-    WEIGHTS = 0
-    BATCHES = 1
-    ROTATION = 2
-    EVALUATION = 3
-    ACTORS = 4
-
-
-def seeds(seed: int, stream: Stream, *more: int) -> np.random.SeedSequence:
-    return np.random.SeedSequence(seed, spawn_key=(stream, *more))
-
-
-def integer_seed(seed: int, stream: Stream, *more: int) -> int:
-    return int(seeds(seed, stream, *more).generate_state(1)[0] >> 2)
 
 
 @dataclass(frozen=True)
@@ -71,9 +43,9 @@ class Plan:
     actors: int
     striping: Striping
     wants_gpu: bool
-    cpu_share: float  # that the learner and each actor reserve
+    cpu_share: float  # of a CPU, that the learner and each actor reserve
     gpu_actors: bool
-    gpu_share: float  # likewise, of those that use one
+    gpu_share: float  # of a GPU, that each worker on one reserves
     timing: Timing = field(default_factory=Timing)
 
     @property
@@ -82,10 +54,22 @@ class Plan:
 
     @property
     def rollout_seconds(self) -> float:
-        """That the longest rollout should take, by the environment's measured steps."""
-        values = self.fitted(isv.defaults())
-        steps = max(values[isv.at.rollout_steps], values[isv.at.rollout_steps_max], self.settings.page_steps)
+        """How long the longest rollout should take, by the environment's measured steps."""
+        given = self.settings.isv_changes()
+        lengths = [given[name] for name in ("rollout_steps", "rollout_steps_max") if given.get(name, "auto") != "auto"]
+        steps = max(*lengths, self.longest_rollout, self.settings.page_steps)
         return float(self.actor.envs * steps * self.timing.mean_step)
+
+    @property
+    def chunks_in_flight(self) -> int:
+        return self.actors * ROLLOUTS_IN_FLIGHT
+
+    @property
+    def longest_rollout(self) -> int:
+        """Steps in the longest rollout that keeps the actors' lag within its share of the run. It can be 0."""
+        page = self.settings.page_steps
+        within_lag = int(_LAG_SHARE * self.settings.steps / (self.chunks_in_flight * self.actor.envs * page))
+        return page * min(within_lag, _LONGEST_ROLLOUT)
 
     @property
     def timeout(self) -> float:
@@ -110,28 +94,6 @@ class Plan:
         policy_envs = int(self.actors * self.actor.envs * settings.policy_share)
         fresh_pages = policy_envs * math.ceil(_FRESH_STEPS / page_format.steps)
         return Shapes(self.actor.network, page_format, settings.batch, settings.n_step, pool_pages, fresh_pages)
-
-    def fitted(self, values: isv.Isv) -> isv.Isv:
-        """An ISV with the slots that depend on the run's sizes, and then the user's settings."""
-        values, page = values.copy(), self.settings.page_steps
-        in_flight = self.actors * ROLLOUTS_IN_FLIGHT
-        within_lag = int(_LAG_SHARE * self.settings.steps / (in_flight * self.actor.envs * page))
-        changes = self.settings.isv_changes()
-        shortest = changes.get("rollout_steps_min", min(page, changes.get("rollout_steps_max", page)))
-        values[isv.at.chunks_in_flight] = in_flight
-        values[isv.at.rollout_steps_min] = shortest
-        values[isv.at.rollout_steps_max] = max(shortest, page * min(within_lag, _LONGEST_ROLLOUT))
-        paying_steps = max(self.settings.steps - self.settings.learning_starts, 0)
-        values[isv.at.planned_updates] = paying_steps * self.settings.replay_ratio / self.settings.batch
-        if values[isv.at.update_step] == 0:
-            # Adam moves every weight by about the same amount, so a unit with more inputs moves further.
-            widest = max(shape[0] for shape in self.actor.network.shapes.values() if len(shape) == 2)
-            share = min(1, math.sqrt(_INPUTS_AT_FULL_RATE / widest))
-            values[isv.at.learning_rate] = np.float32(isv.BY_NAME["learning_rate"].default) * share
-            values[isv.at.rollout_steps] = shortest
-        else:
-            changes = {name: value for name, value in changes.items() if not name.endswith("_start")}
-        return isv.changed(values, changes)
 
 
 def for_slow_steps(settings: Settings, resources: Resources) -> Settings:
@@ -162,8 +124,6 @@ def make_plan(
     wants_gpu = settings.device != "cpu" and resources.gpus >= 1
     gpu_actors, page = wants_gpu and can_act_on_gpu and settings.gpu_actors, settings.page_steps
     network, page_format = network_for(spaces, settings), PageFormat.of(spaces, page)
-    if network.size > _MOST_WEIGHTS:
-        raise DistribError(f"The network would have {network.size:,} weights, and the limit is {_MOST_WEIGHTS:,}.")
 
     # A CPU learner is slower than a few actors, and every further actor adds lag.
     envs_within_lag = int(_LAG_SHARE * settings.steps / (ROLLOUTS_IN_FLIGHT * page * _LONGEST_ROLLOUT / 2))
@@ -196,24 +156,13 @@ def make_plan(
     return plan
 
 
-def network_for(spaces: Spaces, settings: Settings) -> Network:
-    image = spaces.image
-    convolutions = None
-    if image:
-        brightest = 1 if spaces.parts[0].scaled else image.brightest
-        convolutions = Convolutions.suiting(image.planes, image.height, image.width, brightest)
-    hidden = _HIDDEN[convolutions.sizes if convolutions else None]
-    bins = FORECAST_BINS * spaces.trading
-    return Network(spaces.width, settings.hidden or hidden, spaces.actions, settings.atoms, bins, convolutions)
-
-
 def _share(available: float, processes: int) -> float:
-    """Halves pack into whole devices."""
+    """What each process reserves. It is rounded down to a power of two, so that the shares fill whole CPUs or GPUs."""
     return min(1, 2 ** math.floor(math.log2(available / processes)))
 
 
 def _rows_in_memory(page_format: PageFormat, resources: Resources) -> int:
-    """That take a quarter to a half of it. A power of two, so that it seldom differs between runs on one machine."""
+    """Rows that fill a quarter to a half of the memory: a power of two, so that it seldom differs between runs."""
     rows = resources.memory / 2 / page_format.dtype.itemsize * page_format.steps
     return 2 ** int(math.log2(max(rows, 1)))
 
@@ -227,7 +176,7 @@ def most_pages_per_env(shapes: Shapes, envs: int) -> int:
 
 
 def _fewest_pages(envs: int) -> int:
-    """The shortest chunk, and the old pages that enter the pool with it."""
+    """The least that a pool must hold: the shortest chunk, and the old pages that rotate in with it."""
     return envs * (1 + OLD_PER_NEW)
 
 

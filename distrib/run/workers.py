@@ -18,7 +18,8 @@ from distrib.errors import DistribError
 from distrib.pending import WorkerLost
 from distrib.replay.shard import Shard
 from distrib.run.learner_worker import LearnerWorker
-from distrib.run.plan import ROLLOUTS_IN_FLIGHT, Plan, Stream, seeds
+from distrib.run.plan import ROLLOUTS_IN_FLIGHT, Plan
+from distrib.run.seeds import Stream, seeds
 from distrib.storage.checkpoint_writer import CheckpointWriter
 
 Role = Literal["actor", "shard", "learner", "evaluator", "archivist"]

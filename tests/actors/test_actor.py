@@ -6,7 +6,7 @@ from distrib.envs.environment import find
 from distrib.model.acting import log_policy
 from distrib.model.snapshot import Snapshot
 from distrib.replay.pages import raw
-from distrib.run.plan import Stream, seeds
+from distrib.run.seeds import Stream, seeds
 from tests import toys
 from tests.builders import make_isv, make_shapes, make_state
 

@@ -23,7 +23,8 @@ from distrib.model.argmax import expected_values, softmax, support
 from distrib.model.gates import allowed_actions
 from distrib.model.snapshot import Snapshot
 from distrib.replay.pages import PageFormat, raw
-from distrib.run.plan import make_plan, network_for
+from distrib.run.networks import network_for
+from distrib.run.plan import make_plan
 from tests.builders import make_shapes, make_state
 from tests.local_run import LAPTOP
 from tests.market.made_up import tape_of

@@ -18,7 +18,7 @@ from distrib.model.gaps import gap_penalties
 from distrib.model.policy import save_policy
 from distrib.model.snapshot import Snapshot
 from distrib.monitoring.report.distributions import Sample, beliefs
-from distrib.run.plan import network_for
+from distrib.run.networks import network_for
 from tests import toys
 from tests.builders import any_scales, make_shapes, make_state
 from tests.local_run import LocalRun

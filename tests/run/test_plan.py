@@ -4,6 +4,7 @@ import pytest
 
 from distrib import DistribError, Settings, isv
 from distrib.envs.environment import find
+from distrib.run.isv_setup import isv_for
 from distrib.run.plan import make_plan
 from tests.local_run import LAPTOP
 
@@ -18,7 +19,7 @@ def test_by_default_the_lag_stays_within_two_percent_of_the_budget(steps, cpus, 
     plan = plan_for(replace(LAPTOP, cpus=cpus, gpus=gpus), steps=steps, actors=actors)
     envs = plan.actors * plan.actor.envs
     assert envs >= 16
-    assert 2 * envs * plan.fitted(isv.defaults())[isv.at.rollout_steps_max] <= 0.02 * steps
+    assert 2 * envs * isv_for(plan, isv.defaults())[isv.at.rollout_steps_max] <= 0.02 * steps
     assert (plan.actors + 1) * plan.cpu_share <= cpus
 
 
@@ -39,7 +40,7 @@ def test_what_cannot_fit_is_refused_with_its_cause(settings, message):
 
 def test_a_network_with_wide_layers_takes_smaller_steps_unless_told_otherwise():
     def rate(**settings):
-        return plan_for(**settings).fitted(isv.defaults())[isv.at.learning_rate]
+        return isv_for(plan_for(**settings), isv.defaults())[isv.at.learning_rate]
 
     assert [rate(hidden=32), rate(), rate(hidden=512)] == pytest.approx([0.001, 0.001, 0.0005])
     assert rate(hidden=512, learning_rate=0.002) == pytest.approx(0.002)
