@@ -7,6 +7,7 @@ import platform
 import re
 import shutil
 import subprocess
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -28,7 +29,6 @@ _FLAGS = [
     "-fno-gnu-unique",
 ]
 _FLAGS += ["-U_FORTIFY_SOURCE", "-fcf-protection=none", "-Wl,-Bsymbolic"]  # glibc's checks forbid fibers
-_DONE = SimpleNamespace(done=True, synchronize=lambda: None)
 
 
 @cache
@@ -64,6 +64,8 @@ class EmulatedDevice:
     def __init__(self):
         self.launches = self.captures = 0
         self._recording = None
+        self._before = defaultdict(frozenset)  # by lane: the launches of this capture that its next one must follow
+        self.graphs = []  # for each capture, each launch's kernel and the numbers of the launches that it follows
 
     def free_bytes(self):
         return 10**9
@@ -91,6 +93,8 @@ class EmulatedDevice:
         if self._recording is None:
             run()
         else:
+            self.graphs[-1].append((kernel.__name__.removeprefix("launch_"), self._before[lane]))
+            self._before[lane] |= {len(self._recording)}
             self._recording.append(run)
 
     def copy(self, to, source, size, lane="main"):
@@ -98,14 +102,18 @@ class EmulatedDevice:
         ctypes.memmove(to, source, size)
 
     def mark(self, lane="main"):
-        return _DONE
+        return SimpleNamespace(done=True, synchronize=lambda: None, follows=self._before[lane])
 
     def wait(self, lane, mark):
-        pass
+        self._before[lane] |= mark.follows
 
     def capture(self, enqueue):
         self.captures += 1
         self._recording = recording = []
+        self._before.clear()
+        self.graphs.append([])
         enqueue()
+        assert len(self._before["main"]) == len(recording), "CUDA refuses a capture with a lane that is not joined"
+        self._before.clear()
         self._recording = None
         return lambda: [run() for run in recording]

@@ -29,115 +29,171 @@ class Loss:
     totals: Totals
 
 
+@dataclass(frozen=True)
+class _Target:
+    mass: Floats  # [batch, atoms]
+    value: Floats  # [batch]: its mean
+    clipped_mass: Floats
+    network_gaps: Floats  # between the online and the target network's values of the next action
+    valid: Mask
+
+
+@dataclass(frozen=True)
+class _Policy:
+    """The policy head over the legal actions, [batch, actions]. Both are 0 at an illegal action."""
+
+    log_pi: Floats
+    pi: Floats
+
+
+Sums = dict[str, float]  # some of the fields of `Totals`
+
+
 def loss(batch: Batch, passes: Passes, atom_values: Floats, isv: Isv) -> Loss:
-    each, split = np.arange(len(batch.rows)), len(batch.importance)
-    legal, next_legal = batch.legal
+    """The first rows of a batch are the prioritized ones, and the rest are fresh."""
+    each, split, legal = np.arange(len(batch.rows)), len(batch.importance), batch.legal[0]
+    target = _target(batch, passes, atom_values, isv)
+    errors = _divergences(target.mass, passes.now.value_logits[each, batch.actions])
+    policy = _over_legal(passes.now.policy_logits, legal)
+    values = np.where(legal, passes.values, 0)
+    advantages = target.value - np.einsum("ij,ij->i", policy.pi, values)
+    td_errors = target.value - passes.values[each, batch.actions]
+    used = batch.valid & target.valid & np.isfinite(errors + advantages)
 
-    # Double DQN: the online network picks the next action, and the target network gives its atoms.
-    best = best_legal(passes.next_values, next_legal)
-    next_mass = softmax(passes.target_logits[each, best])
-    returns = batch.returns - gap_penalties(passes.values, legal, isv)[each, batch.actions]
-    goal = project(next_mass, returns, batch.discounts, isv[at.v_min], isv[at.v_max])
-    goal_value = goal.mass @ atom_values
-
-    logits = passes.now.value_logits[each, batch.actions]
-    log_mass = logits - logits.max(axis=1, keepdims=True)
-    log_mass -= np.log(np.einsum("ij->i", np.exp(log_mass)))[:, None]
-    errors = np.einsum("ij,ij->i", goal.mass, np.log(goal.mass + _TINY) - log_mass).clip(0)
-    log_pi = np.where(legal, log_policy(passes.now.policy_logits, legal), 0)
-    pi, values = np.exp(log_pi) * legal, np.where(legal, passes.values, 0)
-    advantages = goal_value - np.einsum("ij,ij->i", pi, values)
-    used = batch.valid & goal.valid & (best >= 0) & np.isfinite(errors + advantages)
-
-    value_deltas = np.zeros_like(passes.mass)
-    weighted = batch.importance[:, None] * (passes.mass[each, batch.actions] - goal.mass)[:split]
-    value_deltas[each[:split], batch.actions[:split]] = weighted
-
-    log_teacher = np.where(legal, log_policy(values / _temperature(values, legal, batch.valid, isv), legal), 0)
-    teacher = np.exp(log_teacher) * legal
-    policy_deltas = isv[at.q_distill_lambda] / max(1, int(batch.valid.sum())) * (pi - teacher)
-
+    value_deltas, value_sums = value_loss(batch, passes.mass, target, errors, td_errors, used)
+    forecast_deltas, forecast_sums = forecast_loss(batch, passes.now.forecast_logits, used, isv)
+    policy_deltas, distillation_sums = distillation_loss(batch, policy, values, used, isv)
     fresh = split + np.flatnonzero(used[split:])
-    ppo = _ppo(batch, fresh, log_pi[fresh], pi[fresh], advantages[fresh], isv)
-    policy_deltas[fresh] += ppo.deltas / max(1, int(batch.valid[split:].sum()))
-
-    forecast_deltas, forecast_loss = np.zeros_like(passes.now.forecast_logits), 0.0
-    labelled = np.flatnonzero(used[:split] & (batch.labels[:split] > 0) & bool(forecast_deltas.size))
-    if len(labelled):
-        forecast, weights = softmax(passes.now.forecast_logits[labelled]), batch.importance[labelled]
-        truth = np.arange(len(labelled)), batch.labels[labelled] - 1
-        forecast_loss = float(-weights @ np.log(forecast[truth] + _TINY))
-        forecast[truth] -= 1
-        forecast_deltas[labelled] = isv[at.forecast_weight] * weights[:, None] * forecast
+    ppo_deltas, ppo_sums = ppo_loss(batch, fresh, policy, advantages[fresh], isv)
+    policy_deltas[fresh] += ppo_deltas
 
     deltas = np.concatenate([value_deltas.reshape(len(each), -1), forecast_deltas, policy_deltas], axis=1)
     deltas[~used] = 0
-
-    taken_values = passes.values[each, batch.actions]
-    td_errors = goal_value - taken_values
-    gaps = np.abs(passes.next_values[each, best] - expected_values(next_mass, atom_values))
-    prioritized, choices = np.flatnonzero(used[:split]), legal[fresh].sum(axis=1)
     totals = Totals(
         skipped_rows=int(np.count_nonzero(batch.valid & ~used)),
-        prioritized_rows=len(prioritized),
-        value_loss=float(batch.importance[prioritized] @ errors[prioritized]),
-        td_error=float(np.abs(td_errors[prioritized]).sum()),
-        target_gap=float(gaps[prioritized].sum()),
-        clipped_mass=float(goal.clipped_mass[prioritized].sum()),
-        largest_error=float(errors[prioritized].max(initial=0)),
-        labelled_weight=float(batch.importance[labelled].sum()),
-        forecast_loss=forecast_loss,
-        fresh_rows=len(fresh),
-        ppo_loss=float(ppo.losses.sum()),
-        advantage_square=float(advantages[fresh] @ advantages[fresh]),
-        policy_kl=float((np.expm1(ppo.log_ratios) - ppo.log_ratios).sum()),
-        outside_clip=int(np.count_nonzero(np.abs(np.expm1(ppo.log_ratios)) > isv[at.ppo_clip])),
-        log_ratio_square=float(ppo.log_ratios @ ppo.log_ratios),
-        choice_rows=int(np.count_nonzero(choices > 1)),
-        policy_entropy=float((ppo.entropies / np.log(np.maximum(choices, 2))).sum()),
         used_rows=int(np.count_nonzero(used)),
-        distill_kl=float((teacher * (log_teacher - log_pi))[used].sum()),
-        mean_q=float(taken_values[used].sum()),
+        mean_q=float(passes.values[each, batch.actions][used].sum()),
+        **value_sums,
+        **forecast_sums,
+        **distillation_sums,
+        **ppo_sums,
     )
     errors, td_errors = np.where(used, [errors, td_errors], np.nan)[:, :split]
     return Loss(deltas, errors, td_errors, used, totals)
 
 
+def value_loss(
+    batch: Batch, mass: Floats, target: _Target, errors: Floats, td_errors: Floats, used: Mask
+) -> tuple[Floats, Sums]:
+    """The gradient of Σ w · KL(target ‖ Z(s, a)) over the prioritized rows, whose importance is w.
+
+    That is C51's loss (Bellemare et al., 2017). mass [batch, actions, atoms] is Z, and the result has its shape.
+    """
+    prioritized = np.arange(len(batch.importance))
+    taken, deltas = (prioritized, batch.actions[prioritized]), np.zeros_like(mass)
+    deltas[taken] = batch.importance[:, None] * (mass[taken] - target.mass[prioritized])
+
+    rows = prioritized[used[prioritized]]
+    return deltas, {
+        "prioritized_rows": len(rows),
+        "value_loss": float(batch.importance[rows] @ errors[rows]),
+        "td_error": float(np.abs(td_errors[rows]).sum()),
+        "target_gap": float(target.network_gaps[rows].sum()),
+        "clipped_mass": float(target.clipped_mass[rows].sum()),
+        "largest_error": float(errors[rows].max(initial=0)),
+    }
+
+
+def forecast_loss(batch: Batch, logits: Floats, used: Mask, isv: Isv) -> tuple[Floats, Sums]:
+    """The gradient of forecast_weight · Σ w · −log p(label) over the prioritized rows that have a label.
+
+    logits [batch, bins] are those of p. A network with no forecast head has no bins.
+    """
+    split, deltas = len(batch.importance), np.zeros_like(logits)
+    rows = np.flatnonzero(used[:split] & (batch.labels[:split] > 0) & bool(logits.size))
+    if not len(rows):
+        return deltas, {}
+    forecast, weights = softmax(logits[rows]), batch.importance[rows]
+    truth = np.arange(len(rows)), batch.labels[rows] - 1
+    cross_entropy = float(-weights @ np.log(forecast[truth] + _TINY))
+    forecast[truth] -= 1
+    deltas[rows] = isv[at.forecast_weight] * weights[:, None] * forecast
+    return deltas, {"labelled_weight": float(weights.sum()), "forecast_loss": cross_entropy}
+
+
+def distillation_loss(batch: Batch, policy: _Policy, values: Floats, used: Mask, isv: Isv) -> tuple[Floats, Sums]:
+    """The gradient of λ · mean KL(softmax(Q / T) ‖ π) over all rows, with Q held fixed (Rusu et al., 2016).
+
+    values [batch, actions] are Q, and the result has that shape.
+    """
+    legal = batch.legal[0]
+    teacher = _over_legal(values / _temperature(values, legal, batch.valid, isv), legal)
+    deltas = isv[at.q_distill_lambda] / max(1, int(batch.valid.sum())) * (policy.pi - teacher.pi)
+    return deltas, {"distill_kl": float((teacher.pi * (teacher.log_pi - policy.log_pi))[used].sum())}
+
+
+def ppo_loss(batch: Batch, rows: Indices, policy: _Policy, advantages: Floats, isv: Isv) -> tuple[Floats, Sums]:
+    """The gradient of mean(−min(r·A, clip(r)·A) − entropy · H(π)) over the fresh rows (Schulman et al., 2017).
+
+    A is the advantage over its running RMS. r is π(a) over the probability with which the actor took a, and is capped.
+    The actor chose among the actions that its gates left, so r's π is over those too. The result is [rows, actions].
+    """
+    each, actions, legal = np.arange(len(rows)), batch.actions[rows], batch.legal[0, rows]
+    log_pi, pi = policy.log_pi[rows], policy.pi[rows]
+    log_gated = log_policy(log_pi, legal & ~batch.gated[rows])
+    square, clip, cap = isv[at.advantage_square], isv[at.ppo_clip], isv[at.ppo_ratio_clamp]
+    normalised = advantages * (square**-0.5 if square > 0 else 0)
+    log_ratios = (log_gated[each, actions] - batch.log_probs[rows]).clip(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO)
+    ratios = np.minimum(np.exp(log_ratios), cap)
+    plain, clipped = ratios * normalised, ratios.clip(1 - clip, 1 + clip) * normalised
+    slopes = plain * ((plain <= clipped) & (ratios < cap))
+    entropies = -np.einsum("ij,ij->i", pi, log_pi)
+    deltas = np.exp(log_gated) * slopes[:, None] + isv[at.entropy] * pi * (log_pi + entropies[:, None])
+    deltas[each, actions] -= slopes
+
+    choices = legal.sum(axis=1)
+    return deltas / max(1, int(batch.valid[len(batch.importance) :].sum())), {
+        "fresh_rows": len(rows),
+        "ppo_loss": float(-np.minimum(plain, clipped).sum()),
+        "advantage_square": float(advantages @ advantages),
+        "policy_kl": float((np.expm1(log_ratios) - log_ratios).sum()),
+        "outside_clip": int(np.count_nonzero(np.abs(np.expm1(log_ratios)) > clip)),
+        "log_ratio_square": float(log_ratios @ log_ratios),
+        "choice_rows": int(np.count_nonzero(choices > 1)),
+        "policy_entropy": float((entropies / np.log(np.maximum(choices, 2))).sum()),
+    }
+
+
+def _target(batch: Batch, passes: Passes, atom_values: Floats, isv: Isv) -> _Target:
+    """Double DQN: the online network picks the next action, and the target network gives its distribution.
+
+    That is moved by the n-step return, less the gap penalty of the action taken, and projected onto the atoms.
+    """
+    each, (legal, next_legal) = np.arange(len(batch.rows)), batch.legal
+    best = best_legal(passes.next_values, next_legal)
+    next_mass = softmax(passes.target_logits[each, best])
+    returns = batch.returns - gap_penalties(passes.values, legal, isv)[each, batch.actions]
+    moved = project(next_mass, returns, batch.discounts, isv[at.v_min], isv[at.v_max])
+    gaps = np.abs(passes.next_values[each, best] - expected_values(next_mass, atom_values))
+    return _Target(moved.mass, moved.mass @ atom_values, moved.clipped_mass, gaps, moved.valid & (best >= 0))
+
+
+def _divergences(target_mass: Floats, logits: Floats) -> Floats:
+    """KL(target ‖ softmax(logits)) of each row."""
+    log_mass = logits - logits.max(axis=1, keepdims=True)
+    log_mass -= np.log(np.einsum("ij->i", np.exp(log_mass)))[:, None]
+    return np.einsum("ij,ij->i", target_mass, np.log(target_mass + _TINY) - log_mass).clip(0)
+
+
+def _over_legal(logits: Floats, legal: Mask) -> _Policy:
+    log_pi = np.where(legal, log_policy(logits, legal), 0)
+    return _Policy(log_pi, np.exp(log_pi) * legal)
+
+
 def _temperature(values: Floats, legal: Mask, valid: Mask, isv: Isv) -> float:
-    """A share of the batch's mean gap between the best action and the others, so it has Q's units."""
+    """Distillation's T: a share of the batch's mean gap between the best action and the others, in Q's own units."""
     others = legal.sum(axis=1) - 1
     best = np.where(legal, values, -np.inf).max(axis=1, keepdims=True)
     gaps = ((best - values) * legal).sum(axis=1) / others
     gaps = gaps[valid & np.isfinite(gaps)]
     return max(float(isv[at.distill_temperature] * gaps.sum() / max(1, len(gaps))), LOWEST_TEMPERATURE)
-
-
-@dataclass(frozen=True)
-class _Ppo:
-    deltas: Floats  # [rows, actions]
-    losses: Floats
-    log_ratios: Floats
-    entropies: Floats
-
-
-def _ppo(batch: Batch, rows: Indices, log_pi: Floats, pi: Floats, advantages: Floats, isv: Isv) -> _Ppo:
-    """Each row's loss is −min(r·A, clip(r)·A) − entropy bonus, with r capped and A over its running RMS.
-
-    r compares what the actor sampled, which is π over the actions that the gates left it.
-    """
-    each, actions, allowed = (
-        np.arange(len(rows)),
-        batch.actions[rows],
-        batch.legal[0, rows] & ~batch.gated[rows],
-    )
-    log_gated = log_policy(log_pi, allowed)
-    square, clip, cap = isv[at.advantage_square], isv[at.ppo_clip], isv[at.ppo_ratio_clamp]
-    advantages = advantages * (square**-0.5 if square > 0 else 0)
-    log_ratios = (log_gated[each, actions] - batch.log_probs[rows]).clip(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO)
-    ratios = np.minimum(np.exp(log_ratios), cap)
-    plain, clipped = ratios * advantages, ratios.clip(1 - clip, 1 + clip) * advantages
-    slopes = plain * ((plain <= clipped) & (ratios < cap))
-    entropies = -np.einsum("ij,ij->i", pi, log_pi)
-    deltas = np.exp(log_gated) * slopes[:, None] + isv[at.entropy] * pi * (log_pi + entropies[:, None])
-    deltas[each, actions] -= slopes
-    return _Ppo(deltas, -np.minimum(plain, clipped), log_ratios, entropies)

@@ -1,6 +1,28 @@
 // Clipped Adam and the target network's step, on FP32 master weights, over the tiles of gradients.cu.
 // Each block then writes the FP16 copies of its tile that the next passes read.
 
+// Large steps learn fast, but leave the greedy policy jittering. So they shrink as the run ends.
+__device__ __forceinline__ float step_size(const float* isv, float update) {
+    const float planned = isv[at::planned_updates], cooling = planned * isv[at::cooldown];
+    const float warmth = cooling > 0 ? clamped((planned - update) / cooling, COLDEST, 1.f) : 1;
+    return isv[at::learning_rate] * warmth;
+}
+
+// The values that one update uses, with Adam's bias corrections folded into its step size and its epsilon.
+__device__ __forceinline__ Step next_step(const float* isv, float update) {
+    const float rate = step_size(isv, update);
+    const float root_correction = sqrtf(-expm1f(update * LOG_SECOND_DECAY));
+    Step step;
+    step.alpha = isv[at::per_alpha];
+    step.tau = isv[at::tau];
+    step.size = rate * root_correction / -expm1f(update * LOG_FIRST_DECAY);
+    step.epsilon = ADAM_EPSILON * root_correction;
+    step.gradient_clip = isv[at::gradient_clip];
+    step.decay = rate * isv[at::weight_decay];
+    return step;
+}
+
+// Writes a tile's new weights into the FP16 copies of the online and the target network.
 __device__ __forceinline__ void publish(
     const Tile& tile, const float (&weights)[TILE_PARTS], const float (&targets)[TILE_PARTS], Packed online, Packed target, Half* transposed_weights) {
     __shared__ float online_tile[32][33], target_tile[32][33];

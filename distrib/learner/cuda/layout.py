@@ -1,7 +1,7 @@
 """Where each matrix of the network lives on the device, and how the batch is split over blocks."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,9 @@ SHARED_BYTES = 98 * 1024 + 512  # dynamic shared memory that a block may use on 
 _STRIDE_PADDING = 4  # floats after each row of sums, which avoids bank conflicts
 _PIXELS_IN_A_PART, _MOST_SPLITS = 1024, 64
 _BLOCKS_IN_A_WAVE = 128  # fixed, not read from the device, so that results do not depend on the card's size
+_TERMS_OF_VECTORS = {"bias": "before_norm", "gain": "gain_terms", "shift": "after_norm"}  # whose sum is its gradient
+
+Fields = dict[str, int]  # of one record
 
 
 def _padded(count: int, multiple: int = 32) -> int:
@@ -56,14 +59,10 @@ class Layout:
         for layer, inputs, width in zip(self.layers, (network.torso_inputs, *network.hidden), widths, strict=True):
             inner, columns = _padded(inputs), _padded(width)
             layer["width"], layer["inner"], layer["columns"] = width, inner, columns
-            layer["weights"], layer["vectors"] = (
-                self.weights.take(inner * columns),
-                self.vectors.take(3 * columns),
-            )
-            layer["input"], layer["before_norm"] = (
-                self.halves.take(rows * inner),
-                self.halves.take(rows * columns),
-            )
+            layer["weights"] = self.weights.take(inner * columns)
+            layer["vectors"] = self.vectors.take(3 * columns)
+            layer["input"] = self.halves.take(rows * inner)
+            layer["before_norm"] = self.halves.take(rows * columns)
         for layer in self.layers[:-1]:
             size = rows * int(layer["columns"])
             layer["after_norm"], layer["gain_terms"] = self.halves.take(size), self.halves.take(size)
@@ -73,8 +72,8 @@ class Layout:
         self.inputs = _Space()
         self.inputs.take((3 if network.convolutions else 2) * rows * int(self.layers[0]["inner"]))
         self.images, self.parts = _Space(), _Space()
-        self.convolutions = np.array(list(self._convolutions(shapes)), CONVOLUTION)
-        self.tiles = np.array([*self._convolution_tiles(), *self._tiles()], TILE)
+        self.convolutions = _table(self._convolutions(shapes), CONVOLUTION)
+        self.tiles = _table([*self._convolution_tiles(), *self._tiles()], TILE)
 
     def shared_bytes(self, row_tiles: int) -> int:
         return self._shared_bytes(row_tiles, self.sums_stride - _STRIDE_PADDING)
@@ -88,72 +87,107 @@ class Layout:
             tiles *= 2
         return tiles
 
-    def _convolutions(self, shapes: Shapes) -> Iterator[tuple[int, ...]]:
+    def _convolutions(self, shapes: Shapes) -> Iterator[Fields]:
         convolutions, trained = shapes.network.convolutions, shapes.prioritized_rows
         for depth, layer in enumerate(convolutions.layers if convolutions else ()):
-            (height, width, channels), pixels = layer.input_shape, trained * layer.height * layer.width
+            height, width, channels = layer.input_shape
+            pixels = trained * layer.height * layer.width
             inner, columns = _padded(layer.inputs), _padded(layer.filters)
             channels = inner if layer.taps == 1 else channels
             splits = min(-(-pixels // _PIXELS_IN_A_PART), _MOST_SPLITS)
-            yield (
-                *(layer.height, layer.width, layer.filters, layer.taps, channels, layer.fold, inner, columns),
-                *(self.weights.take(inner * columns), self.vectors.take(columns)),
-                self.images.take((3 if depth else 2) * shapes.batch * height * width * channels),
-                self.images.take(pixels * layer.filters),
-                *(splits, self.parts.take((inner // 32 + 1) * columns // 32 * splits)),
-            )
+            passes = 3 if depth else 2  # the two passes at the return's end share the first layer's input
+            yield {
+                "height": layer.height,
+                "width": layer.width,
+                "filters": layer.filters,
+                "taps": layer.taps,
+                "channels": channels,
+                "fold": layer.fold,
+                "inner": inner,
+                "columns": columns,
+                "weights": self.weights.take(inner * columns),
+                "vectors": self.vectors.take(columns),
+                "input": self.images.take(passes * shapes.batch * height * width * channels),
+                "deltas": self.images.take(pixels * layer.filters),
+                "splits": splits,
+                "first_part": self.parts.take((inner // 32 + 1) * columns // 32 * splits),
+            }
 
-    def _convolution_tiles(self) -> Iterator[tuple[int, ...]]:
+    def _convolution_tiles(self) -> Iterator[Fields]:
         """Records of TILE, in the order of the parts that convolutions.cu sums."""
         for depth, layer in enumerate(_named(self.convolutions)):
             name, inner, splits = f"convolution.{depth}", layer["inner"], layer["splits"]
-            (inputs, filters), flat = self._network.shapes[f"{name}.weight"], self._network.offsets[f"{name}.weight"]
-            parts, turned = itertools.count(layer["first_part"], splits), layer["taps"] ** 2 * filters
+            inputs, filters = self._network.shapes[f"{name}.weight"]
+            parts = itertools.count(layer["first_part"], splits)
+            transposed_inner = layer["taps"] ** 2 * filters
             for row, column in itertools.product(range(0, inputs, 32), range(0, filters, 32)):
                 tap, channel = divmod(row, layer["channels"])
-                yield (
-                    *(0, inner, next(parts), turned),
-                    *(flat + row * filters + column, filters, min(32, inputs - row), min(32, filters - column)),
-                    layer["weights"] + column * inner + 16 * row,
-                    layer["weights"] + channel * turned + 16 * (tap * filters + column),
-                    *(32 if depth else 0, splits),
-                )
+                yield self._matrix_tile(f"{name}.weight", row, column) | {
+                    "left_columns": inner,
+                    "right": next(parts),
+                    "right_columns": transposed_inner,
+                    "packed": layer["weights"] + column * inner + 16 * row,
+                    "transposed": layer["weights"] + channel * transposed_inner + 16 * (tap * filters + column),
+                    "backward_columns": 32 if depth else 0,
+                    "splits": splits,
+                }
             for column in range(0, filters, 32):
-                yield (
-                    *(-1, 0, next(parts), 0),
-                    *(self._network.offsets[f"{name}.bias"] + column, 0, 1, min(32, filters - column)),
-                    *(layer["vectors"] + column, 0, 0, splits),
-                )
+                yield self._vector_tile(f"{name}.bias", column) | {
+                    "right": next(parts),
+                    "packed": layer["vectors"] + column,
+                    "splits": splits,
+                }
 
-    def _tiles(self) -> Iterator[tuple[int, ...]]:
-        """Records of TILE. The matrices come first, as they take longest. Offsets follow product.cuh."""
+    def _tiles(self) -> Iterator[Fields]:
+        """Records of TILE for the MLP. The matrices come first, as they take longest. Offsets follow product.cuh."""
         network, layers = self._network, _named(self.layers)
         names = [*(f"torso.{depth}" for depth in range(len(network.hidden))), "head"]
         for depth, (name, layer) in enumerate(zip(names, layers, strict=True)):
-            (inputs, width), flat = network.shapes[f"{name}.weight"], network.offsets[f"{name}.weight"]
+            inputs, width = network.shapes[f"{name}.weight"]
             inner, columns = layer["inner"], layer["columns"]
             deltas = layer["before_norm"] if depth else self.saved_scaled_deltas
             passed_down = network.trunk_outputs if name == "head" else width if depth or network.convolutions else 0
             for row, column in itertools.product(range(0, inputs, 32), range(0, width, 32)):
-                yield (
-                    *(layer["input"] + 8 * row, inner, deltas + 8 * column, columns),
-                    *(flat + row * width + column, width, min(32, inputs - row), min(32, width - column)),
-                    layer["weights"] + column * inner + 16 * row,
-                    layer["weights"] + row * columns + 16 * column,
-                    *(passed_down - column, 0),
-                )
+                yield self._matrix_tile(f"{name}.weight", row, column) | {
+                    "left": layer["input"] + 8 * row,
+                    "left_columns": inner,
+                    "right": deltas + 8 * column,
+                    "right_columns": columns,
+                    "packed": layer["weights"] + column * inner + 16 * row,
+                    "transposed": layer["weights"] + row * columns + 16 * column,
+                    "backward_columns": passed_down - column,
+                }
         for name, layer in zip(names, layers, strict=True):
-            width, columns = layer["width"], layer["columns"]
-            for place, (vector, terms) in enumerate(
-                (("bias", "before_norm"), ("gain", "gain_terms"), ("shift", "after_norm"))
-            ):
-                for column in range(0, width if f"{name}.{vector}" in network.offsets else 0, 32):
-                    yield (
-                        *(-1, 0, layer[terms] + 8 * column, columns),
-                        *(network.offsets[f"{name}.{vector}"] + column, 0, 1, min(32, width - column)),
-                        *(layer["vectors"] + place * columns + column, 0, 0, 0),
-                    )
+            for place, (vector, terms) in enumerate(_TERMS_OF_VECTORS.items()):
+                for column in range(0, layer["width"] if f"{name}.{vector}" in network.offsets else 0, 32):
+                    yield self._vector_tile(f"{name}.{vector}", column) | {
+                        "right": layer[terms] + 8 * column,
+                        "right_columns": layer["columns"],
+                        "packed": layer["vectors"] + place * layer["columns"] + column,
+                    }
+
+    def _matrix_tile(self, tensor: str, row: int, column: int) -> Fields:
+        """Where the tile with this corner lies in the master weights."""
+        rows, columns = self._network.shapes[tensor]
+        return {
+            "flat": self._network.offsets[tensor] + row * columns + column,
+            "flat_columns": columns,
+            "rows": min(32, rows - row),
+            "columns": min(32, columns - column),
+        }
+
+    def _vector_tile(self, tensor: str, column: int) -> Fields:
+        """Where the 32 elements from this one on lie in the master weights."""
+        (columns,) = self._network.shapes[tensor]
+        flat = self._network.offsets[tensor] + column
+        return {"left": -1, "flat": flat, "rows": 1, "columns": min(32, columns - column)}
 
 
-def _named(records: NDArray[np.void]) -> list[dict[str, int]]:
+def _table(rows: Iterable[Fields], dtype: np.dtype[np.void]) -> NDArray[np.void]:
+    """An array of records. A field that a row leaves out is 0, and one that the record lacks is an error."""
+    blank = dict.fromkeys(dtype.names or (), 0)
+    return np.array([tuple((blank | row).values()) for row in rows], dtype)
+
+
+def _named(records: NDArray[np.void]) -> list[Fields]:
     return [dict(zip(records.dtype.names or (), record, strict=True)) for record in records.tolist()]

@@ -19,14 +19,82 @@ __device__ __forceinline__ Shares batch_shares(const Shares* tiles) {
     return {lanes_sum(sums.importance), lanes_sum(sums.valid_rows), lanes_sum(sums.fresh_rows), lanes_sum(sums.gap), lanes_sum(sums.gap_rows)};
 }
 
-// Adds one fresh row's PPO and entropy gradients, times `weight`, to `deltas`. Illegal actions have pi = log_pi = 0.
-__device__ __forceinline__ void ppo(
-    const Choices& log_pi, const Choices& pi, const Row& row, float advantage, float choices, float weight,
-    const float* isv, Choices& deltas, Totals& totals) {
+// One row of the gradient at the logits.
+struct RowDeltas {
+    Half* deltas;
+    int row;
+
+    __device__ __forceinline__ void clear() const {
+        for (int column = 8 * lane_index(); column < OUTPUT_COLUMNS; column += 256)
+            *reinterpret_cast<uint4*>(deltas + tiled(row, column, OUTPUT_COLUMNS)) = make_uint4(0, 0, 0, 0);
+    }
+
+    __device__ __forceinline__ void store(int column, float delta) const {
+        deltas[tiled(row, column, OUTPUT_COLUMNS)] = Half(to_halves(delta * LOSS_SCALE, 0));
+    }
+};
+
+// A distribution over the legal actions. Both members are 0 at an illegal action.
+struct Policy {
+    Choices log_pi, pi;
+};
+
+__device__ __forceinline__ Policy over_legal(Choices logits, const Choices& legal) {
+    Choices::each([&](int part, int) { logits[part] = legal[part] ? logits[part] : -INFINITE; });
+    Policy policy = {log_softmax(logits), {}};
+    Choices::each([&](int part, int) {
+        policy.pi[part] = __expf(policy.log_pi[part]);
+        if (!legal[part]) policy.log_pi[part] = 0;
+    });
+    return policy;
+}
+
+// What gap widening takes off the target of the action that was taken, as in model/gaps.py.
+__device__ __forceinline__ float gap_penalty(Choices values, const Choices& legal, float taken_value, Support support, const float* isv) {
+    Choices::each([&](int part, int) { values[part] = legal[part] ? values[part] : -INFINITE; });
+    const float widest_gap = isv[at::gap_limit] * (support.high - support.low);
+    const float share = isv[at::gap_widening] * fminf(__fdividef(isv[at::update_step] + 1, isv[at::gap_warmup]), 1);
+    return share * clamped(values.largest() - taken_value, 0.f, widest_gap);
+}
+
+// The gradient of w * KL(target || Z(s, a)), where w is the row's importance and log_mass is log Z(s, a).
+__device__ __forceinline__ void value_loss(const Atoms& log_mass, const Atoms& target_mass, int action, float importance, RowDeltas out) {
+    Atoms::each([&](int part, int atom) { out.store(action * ATOMS + atom, importance * (__expf(log_mass[part]) - target_mass[part])); });
+}
+
+// The gradient of forecast_weight * w * -log p(label), where p is the softmax of the forecast head's logits.
+__device__ __forceinline__ void forecast_loss(const float* logits, int label, float importance, const float* isv, RowDeltas out, Totals& totals) {
+    const Bins log_forecast = log_softmax(Bins::load(logits, -INFINITE));
+    const float weight = isv[at::forecast_weight] * importance;
+    Bins::each([&](int part, int bin) { out.store(FIRST_FORECAST + bin, weight * (__expf(log_forecast[part]) - (bin + 1 == label))); });
+    totals.labelled_weight = importance;
+    totals.forecast_loss = -importance * Bins::sum([&](int part, int bin) { return bin + 1 == label ? log_forecast[part] : 0; });
+}
+
+// Distillation's teacher, softmax(Q / T). T is a share of the batch's mean gap between the best action and the others.
+__device__ __forceinline__ Policy teacher_of(Choices values, const Choices& legal, const Shares& shares, const float* isv) {
+    const float temperature = fmaxf(isv[at::distill_temperature] * shares.gap / fmaxf(shares.gap_rows, 1), LOWEST_TEMPERATURE);
+    Choices::each([&](int part, int) { values[part] = values[part] / temperature; });
+    return over_legal(values, legal);
+}
+
+// The gradient of weight * KL(teacher || pi), with the teacher held fixed.
+__device__ __forceinline__ Choices distillation_loss(const Policy& policy, const Policy& teacher, float weight, Totals& totals) {
+    Choices deltas = {};
+    Choices::each([&](int part, int) { deltas[part] = weight * (policy.pi[part] - teacher.pi[part]); });
+    totals.distill_kl = Choices::sum([&](int part, int) { return teacher.pi[part] * (teacher.log_pi[part] - policy.log_pi[part]); });
+    return deltas;
+}
+
+// Adds to `deltas` the gradient of weight * (-min(r A, clip(r) A) - entropy * H(pi)), for one fresh row.
+// A is the advantage over its running RMS. r is pi(a) over the probability with which the actor took a, and is capped.
+__device__ __forceinline__ void ppo_loss(
+    const Policy& policy, const Row& row, float advantage, float choices, float weight, const float* isv, Choices& deltas, Totals& totals) {
+    const Choices &log_pi = policy.log_pi, &pi = policy.pi;
     const float square = isv[at::advantage_square], clip = isv[at::ppo_clip], cap = isv[at::ppo_ratio_clamp], bonus = isv[at::entropy];
     const int action = row.action;
     const float scaled = square > 0 ? advantage * rsqrtf(square) : 0;
-    // The actor sampled pi over the actions that the gates left it, which only a market has.
+    // The actor chose among the actions that its gates left, so r's pi is over those too. Only a market has gates.
     Choices log_gated = log_pi;
     Choices::each([&](int part, int choice) { log_gated[part] = row.legal[0][choice] && !row.gated[choice] ? log_pi[part] : -INFINITE; });
     if (FORECAST_BINS) log_gated = log_softmax(log_gated);
@@ -55,14 +123,8 @@ extern "C" __global__ __launch_bounds__(128, 1) void loss(
     Saved saved, float* errors, Totals* row_totals, float* td_errors, Step* step) {
     const int index = warp_in_grid(), lane = lane_index();
     if (index >= BATCH) {
-        // The controllers run beside Adam and the tree, so those get this update's values from here.
-        const float count = counters->updates + 1;
-        const float root_correction = sqrtf(-expm1f(count * LOG_SECOND_DECAY));
-        const float planned = isv[at::planned_updates], cooling = planned * isv[at::cooldown];
-        const float warmth = cooling > 0 ? clamped((planned - count) / cooling, COLDEST, 1.f) : 1;
-        const float rate = isv[at::learning_rate] * warmth, size = rate * root_correction / -expm1f(count * LOG_FIRST_DECAY);
-        if (index == BATCH && lane == 0)
-            *step = {isv[at::per_alpha], isv[at::tau], size, ADAM_EPSILON * root_correction, isv[at::gradient_clip], rate * isv[at::weight_decay]};
+        // The controllers will change the ISV while Adam and the tree run, so a spare warp copies their values now.
+        if (index == BATCH && lane == 0) *step = next_step(isv, counters->updates + 1);
         return;
     }
     const Row& row = batch[index];
@@ -70,83 +132,55 @@ extern "C" __global__ __launch_bounds__(128, 1) void loss(
     const float* now_values = values + (NOW * ROWS + index) * ACTIONS;
     const Support support(isv);
     const int action = row.action;
+    const RowDeltas out = {saved.halves + LAYERS[DEPTH].before_norm, index};
+    out.clear();
 
-    Half* const deltas = saved.halves + LAYERS[DEPTH].before_norm;
-    for (int column = 8 * lane; column < OUTPUT_COLUMNS; column += 256)
-        *reinterpret_cast<uint4*>(deltas + tiled(index, column, OUTPUT_COLUMNS)) = make_uint4(0, 0, 0, 0);
-
+    // All loads come first, so that they are in flight together.
     const Choices legal = Choices::of([&](int choice) { return float(row.legal[0][choice]); }, 0);
-    Choices q = Choices::load(now_values, 0), log_pi = Choices::load(now + FIRST_POLICY, -INFINITE);
-
-    // Double DQN: the online network picks the next action, and the target network gives its atoms.
+    const Choices q = Choices::load(now_values, 0), policy_logits = Choices::load(now + FIRST_POLICY, -INFINITE);
+    // Double DQN: the online network picks the next action, and the target network gives its distribution.
     const Best best = best_legal(values + (NEXT * ROWS + index) * ACTIONS, row.legal[1]);
-    const float* target = logits + size_t(TARGET * ROWS + index) * OUTPUT_COLUMNS;
-    const Atoms target_logits = Atoms::load(target + max(best.action, 0) * ATOMS, -INFINITE);
+    const float* next = logits + size_t(TARGET * ROWS + index) * OUTPUT_COLUMNS;
+    const Atoms next_logits = Atoms::load(next + max(best.action, 0) * ATOMS, -INFINITE);
     const Atoms taken_logits = Atoms::load(now + action * ATOMS, -INFINITE);
     const float taken_value = now_values[action];
     const Shares shares = batch_shares(tile_shares);
 
-    const float temperature = fmaxf(isv[at::distill_temperature] * shares.gap / fmaxf(shares.gap_rows, 1), LOWEST_TEMPERATURE);
-    Choices log_teacher = log_pi, rivals = log_pi;
-    Choices::each([&](int part, int) {
-        log_teacher[part] = legal[part] ? q[part] / temperature : -INFINITE;
-        rivals[part] = legal[part] ? q[part] : -INFINITE;
-        if (!legal[part]) log_pi[part] = -INFINITE;
-    });
-    log_pi = log_softmax(log_pi), log_teacher = log_softmax(log_teacher);
-    Choices pi = {}, teacher = {};
-    Choices::each([&](int part, int) {
-        pi[part] = __expf(log_pi[part]), teacher[part] = __expf(log_teacher[part]);
-        if (!legal[part]) log_pi[part] = log_teacher[part] = q[part] = 0;
-    });
-
-    const float widest_gap = isv[at::gap_limit] * (support.high - support.low);  // see model/gaps.py
-    const float penalty_share = isv[at::gap_widening] * fminf(__fdividef(isv[at::update_step] + 1, isv[at::gap_warmup]), 1);
-    const float penalty = penalty_share * clamped(rivals.largest() - taken_value, 0.f, widest_gap);
-    const Atoms next_mass = softmax(target_logits), log_mass = log_softmax(taken_logits);
-    const Projection goal = project(next_mass, row.scaled_return - penalty, row.discount, support);
-    const float goal_value = expected_value(goal.mass, support);
-    const float divergence = Atoms::sum([&](int part, int) { return goal.mass[part] * (__logf(goal.mass[part] + 1e-30f) - log_mass[part]); });
-    const float advantage = goal_value - Choices::sum([&](int part, int) { return pi[part] * q[part]; });
-    const bool used = row.valid && goal.valid && best.action >= 0 && isfinite(divergence + advantage);
+    const Policy policy = over_legal(policy_logits, legal), teacher = teacher_of(q, legal, shares, isv);
+    const float penalty = gap_penalty(q, legal, taken_value, support, isv);
+    const Atoms next_mass = softmax(next_logits), log_mass = log_softmax(taken_logits);
+    const Projection target = project(next_mass, row.scaled_return - penalty, row.discount, support);
+    const float target_value = expected_value(target.mass, support);
+    const float divergence = Atoms::sum([&](int part, int) { return target.mass[part] * (__logf(target.mass[part] + 1e-30f) - log_mass[part]); });
+    const float advantage = target_value - Choices::sum([&](int part, int) { return policy.pi[part] * (legal[part] ? q[part] : 0); });
+    const bool used = row.valid && target.valid && best.action >= 0 && isfinite(divergence + advantage);
 
     Totals totals = {};
     totals.skipped_rows = row.valid && !used;
-    __syncwarp();  // the zeros above land before the deltas below
+    __syncwarp();  // the zeros of `clear` land before the deltas below
     if (used) {
-        Choices policy_deltas = {};
-        const float distill_weight = isv[at::q_distill_lambda] / fmaxf(shares.valid_rows, 1);
-        Choices::each([&](int part, int) { policy_deltas[part] = distill_weight * (pi[part] - teacher[part]); });
         totals.used_rows = 1;
-        totals.distill_kl = Choices::sum([&](int part, int) { return teacher[part] * (log_teacher[part] - log_pi[part]); });
         totals.mean_q = taken_value;
-        const auto store = [&](int column, float delta) { deltas[tiled(index, column, OUTPUT_COLUMNS)] = Half(to_halves(delta * LOSS_SCALE, 0)); };
-
+        Choices policy_deltas = distillation_loss(policy, teacher, isv[at::q_distill_lambda] / fmaxf(shares.valid_rows, 1), totals);
         if (index < PRIORITIZED_ROWS) {
             const float importance = shares.importance > 0 ? row.importance / shares.importance : 0, error = fmaxf(divergence, 0);
-            Atoms::each([&](int part, int atom) { store(action * ATOMS + atom, importance * (__expf(log_mass[part]) - goal.mass[part])); });
+            value_loss(log_mass, target.mass, action, importance, out);
             if (lane == 0) errors[row.row] = error;
             totals.prioritized_rows = 1;
             totals.value_loss = importance * error;
-            totals.td_error = fabsf(goal_value - taken_value);
+            totals.td_error = fabsf(target_value - taken_value);
             totals.target_gap = fabsf(best.score - expected_value(next_mass, support));
-            totals.clipped_mass = goal.clipped_mass;
+            totals.clipped_mass = target.clipped_mass;
             totals.largest_error = error;
-            if (FORECAST_BINS && row.label > 0) {
-                const Bins log_forecast = log_softmax(Bins::load(now + FIRST_FORECAST, -INFINITE));
-                const float weight = isv[at::forecast_weight] * importance;
-                Bins::each([&](int part, int bin) { store(FIRST_FORECAST + bin, weight * (__expf(log_forecast[part]) - (bin + 1 == row.label))); });
-                totals.labelled_weight = importance;
-                totals.forecast_loss = -importance * Bins::sum([&](int part, int bin) { return bin + 1 == row.label ? log_forecast[part] : 0; });
-            }
+            if (FORECAST_BINS && row.label > 0) forecast_loss(now + FIRST_FORECAST, row.label, importance, isv, out, totals);
         } else {
             const float choices = Choices::sum([&](int part, int) { return legal[part]; });
-            ppo(log_pi, pi, row, advantage, choices, 1 / fmaxf(shares.fresh_rows, 1), isv, policy_deltas, totals);
+            ppo_loss(policy, row, advantage, choices, 1 / fmaxf(shares.fresh_rows, 1), isv, policy_deltas, totals);
         }
-        Choices::each([&](int part, int choice) { store(FIRST_POLICY + choice, policy_deltas[part]); });
+        Choices::each([&](int part, int choice) { out.store(FIRST_POLICY + choice, policy_deltas[part]); });
     }
     if (lane == 0) {
         row_totals[index] = totals;
-        if (index < PRIORITIZED_ROWS) td_errors[index] = used ? goal_value - taken_value : NOT_A_NUMBER;
+        if (index < PRIORITIZED_ROWS) td_errors[index] = used ? target_value - taken_value : NOT_A_NUMBER;
     }
 }
