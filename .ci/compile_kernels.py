@@ -19,7 +19,7 @@ GRID, PICTURE = Convolutions.suiting(7, 10, 10, 1), Convolutions.suiting(4, 84, 
 CASES = (  # network, page format, batch
     (Network(64, (256, 256), 11, 21), PageFormat(16, 64, "float32", 11), 4096),
     (Network(3, (50,), 2, 2), PageFormat(16, 3, "float32", 2), 1),
-    (Network(500, (128, 96, 64), 40, 101, 7), PageFormat(16, 500, "uint8", 40), 1000),
+    (Network(500, (128, 96, 64), 40, 101, 7), PageFormat(16, 500, "uint8", 40, trading=True), 1000),
     (Network(703, (128,), 6, 51, 0, GRID), PageFormat(16, 3, "float32", 6, 700, "float32"), 128),
     (Network(PICTURE.pixels, (512,), 6, 51, 0, PICTURE), PageFormat(16, 0, "uint8", 6, 84 * 84, "uint8", 4), 128),
 )
@@ -29,7 +29,7 @@ def sources():
     for network, page_format, batch in CASES:
         shapes = Shapes(network, page_format, batch, 3, 64, 4)
         yield f"the learner, with {network.inputs} inputs at batch {batch}", source(shapes, Layout(shapes))
-    shapes = Shapes(Network(40, (128, 128), 11, 51, 7), PageFormat(16, 40, "float32", 11), 4096, 1, 0, 0)
+    shapes = Shapes(Network(40, (128, 128), 11, 51, 7), PageFormat(16, 40, "float32", 11, trading=True), 4096, 1, 0, 0)
     yield "the market's actor", market.source(shapes, Layout(shapes), levels=10)
 
 

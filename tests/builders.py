@@ -41,7 +41,9 @@ def make_shapes(
     convolutions = image and Convolutions.suiting(*image, 255)
     pixels = convolutions.pixels if image else 0
     network = Network(pixels + inputs, hidden, actions, atoms, bins, convolutions)
-    page_format = PageFormat(steps, inputs, dtype, actions, pixels // (frames[1] if frames else 1), *frames)
+    page_format = PageFormat(
+        steps, inputs, dtype, actions, pixels // (frames[1] if frames else 1), *frames, trading=bins > 0
+    )
     return Shapes(network, page_format, batch, n_step, pool_pages, fresh_pages=4)
 
 

@@ -14,7 +14,6 @@ from distrib.envs.generators import GlobalGenerators
 from distrib.isv import at
 from distrib.model.acting import sample_policy, thompson
 from distrib.model.argmax import Mask, support
-from distrib.model.gates import allowed_actions
 from distrib.model.network import Floats, Network, Parameters
 from distrib.model.snapshot import Snapshot
 from distrib.model.spaces import Spaces
@@ -44,7 +43,7 @@ class Actor:
         self._spec = spec
         self._rng = np.random.default_rng(seed)
         self._by_policy, self._wandering = spec.by_policy(index), Wandering(spec.rungs(index))
-        self._tally = Tally(spec.envs)
+        self._tally, self._gate = Tally(spec.envs), environment.gate()
         self._ended = np.zeros(spec.envs, bool)  # in the latest step
         self._resetting = self._ended  # the next step only resets these
         env_seed = int(self._rng.integers(2**31 - spec.envs))
@@ -61,7 +60,8 @@ class Actor:
             while self._writer.full_pages < count:
                 self._step(parameters, snapshot)
         pages = self._writer.take(count)
-        return Chunk(pages, replace(self._tally.take(), steps=int(np.count_nonzero(pages["valid"]))))
+        steps = int(np.count_nonzero(pages["valid"]))
+        return Chunk(pages, replace(self._tally.take(), steps=steps, **self._gate.take_sums()))
 
     def close(self) -> None:
         self._envs.close()
@@ -72,21 +72,17 @@ class Actor:
         valid, inputs = ~self._resetting, self._observations
         with np.errstate(all="ignore"):  # the learner counts and skips what is not finite
             outputs = network.forward(parameters, snapshot.scales.apply(inputs))
-            allowed = allowed_actions(outputs, inputs, self._legal, isv) if spaces.trading else self._legal
+            allowed = self._gate.allowed(outputs, inputs, self._legal, isv)
             drawn, best = thompson(outputs.value_logits, support(isv, network.atoms), allowed, isv[at.kappa], rng)
             sampled, log_probs = sample_policy(outputs.policy_logits, allowed, rng)
         actions = np.where(self._by_policy, sampled, self._wandering.over(drawn, allowed, self._ended, isv, rng))
         row = {"actions": actions, "valid": valid, "log_probs": np.where(self._by_policy, log_probs, 0)}
-        if spaces.trading:
-            row |= {"gated": self._legal & ~allowed, "labels": self._info["forecast_label"]}
 
         step = self._envs.step(actions + spaces.first_action)
         self._ended = step.ended
         self._tally.choices(valid & ~self._by_policy & (allowed.sum(axis=1) > 1), drawn != best)
         self._tally.step(valid, step.rewards, step.terminated, self._ended, isv[at.gamma])
-        if spaces.trading:
-            self._tally.trades(valid, step.view.info["closed_trades"], row["gated"])
-        row |= {"rewards": step.rewards, "terminated": step.terminated}
+        row |= {"rewards": step.rewards, "terminated": step.terminated, **self._gate.row(self._view, step.view, valid)}
         self._see(step.view)
         self._writer.add(row, self._observations, self._legal)
         if step.restart is None:
@@ -98,4 +94,4 @@ class Actor:
 
     def _see(self, view: View) -> None:
         spaces = self._spec.spaces
-        self._observations, self._legal, self._info = view.encoded(spaces), view.legal(spaces), view.info
+        self._observations, self._legal, self._view = view.encoded(spaces), view.legal(spaces), view

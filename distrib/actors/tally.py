@@ -34,11 +34,6 @@ class Tally:
             sums["episode_steps"] += float(self._lengths[ended].sum())
             self._returns[ended] = self._lengths[ended] = self._discounted[terminated] = 0
 
-    def trades(self, valid: Mask, closed: Floats, gated: Mask) -> None:
-        self._sums["market_steps"] += int(np.count_nonzero(valid))
-        self._sums["closed_trades"] += int(closed.sum())
-        self._sums["gated_steps"] += float(gated[valid].sum() / gated.shape[1])
-
     def take(self) -> Behaviour:
         """The sums since the last call, but for the steps, which are counted in the pages."""
         behaviour, self._sums = Behaviour(**self._sums), asdict(Behaviour())

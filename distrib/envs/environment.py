@@ -11,6 +11,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from distrib.envs.batch import Batch
+from distrib.envs.gate import Gate
 from distrib.envs.generators import GlobalGenerators
 from distrib.envs.lookup import Factory, look_up, registering_modules
 from distrib.envs.making import check_callable, check_makes_new_ones, make_batch
@@ -39,6 +40,7 @@ class Environment:
     notices: tuple[str, ...] = ()  # for the user, of what is legal but likely a mistake
     recipe: dict[str, Any] | None = None  # for whoever made it to make it again; stored with the run
     play: Callable[[Policy], tuple[float, int]] | None = None  # its own way to evaluate: a return, and the steps
+    gate: Callable[[], Gate] = Gate  # makes one for each actor
     on_gpu: Callable[..., Any] | None = None  # makes an actor that runs on a GPU, from `Actor`'s other arguments
 
     def encoded_as(self, spaces: Spaces) -> "Environment":

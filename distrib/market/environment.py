@@ -15,6 +15,7 @@ from distrib.envs.environment import Environment
 from distrib.envs.vectors import Vector
 from distrib.learner.devices import cuda_device
 from distrib.market.device.rollouts import DeviceRollouts
+from distrib.market.gate import TradingGate
 from distrib.market.play import agent, play
 from distrib.market.settings import Terms
 from distrib.market.simulator import ACCOUNT_FEATURES, Simulator
@@ -67,7 +68,7 @@ def market_environment(name: str, training: Tape, validation: Tape, terms: Terms
     spaces = replace(spaces, trading=True, own_scales=_scales(training, terms))
     validate = partial(_validate, validation, terms, episode_steps)
     on_gpu = partial(_on_gpu, training, terms, episode_steps)
-    return Environment(name, False, make, spaces, episode_steps, play=validate, on_gpu=on_gpu)
+    return Environment(name, False, make, spaces, episode_steps, play=validate, gate=TradingGate, on_gpu=on_gpu)
 
 
 def _make(tape: Tape, terms: Terms, episode_steps: int, count: int) -> Vector:

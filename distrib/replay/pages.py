@@ -32,11 +32,12 @@ class PageFormat:
     frame_dtype: str = "uint8"
     stack: int = 1
     zero_padded: bool = False
+    trading: bool = False  # whether a row also has a market's gates and label
 
     @staticmethod
     def of(spaces: Spaces, steps: int) -> "PageFormat":
         if not (image := spaces.image):
-            return PageFormat(steps, spaces.width, spaces.dtype, spaces.actions)
+            return PageFormat(steps, spaces.width, spaces.dtype, spaces.actions, trading=spaces.trading)
         frames = image.pixels // image.stack, image.dtype, image.stack, image.zero_padded
         return PageFormat(steps, spaces.width - image.pixels, dtype_of(spaces.parts[1:]), spaces.actions, *frames)
 
@@ -52,6 +53,10 @@ class PageFormat:
             ("frames", self.frame_dtype, (self.steps + self.stack, self.frame_pixels)),
             ("ages", np.uint8, (self.steps + 1,)),
         ]
+        market: list[tuple[Any, ...]] = [
+            ("gated", np.bool_, (self.steps, self.actions)),  # legal, but kept from the actor by a gate
+            ("labels", np.uint8, (self.steps,)),  # the forecast head's bin, counted from 1; 0 for none
+        ]
         return np.dtype(
             [
                 ("serial", np.int64),  # its place in the schedule
@@ -62,8 +67,7 @@ class PageFormat:
                 ("log_probs", np.float32, (self.steps,)),  # of the action, if by_policy
                 ("errors", np.float32, (self.steps,)),  # as last returned by a learner
                 ("legal", np.bool_, (self.steps + 1, self.actions)),
-                ("gated", np.bool_, (self.steps, self.actions)),  # legal, but kept from the actor by a gate
-                ("labels", np.uint8, (self.steps,)),  # the forecast head's bin, counted from 1; 0 for none
+                *(market if self.trading else []),
                 ("terminated", np.bool_, (self.steps,)),
                 ("valid", np.bool_, (self.steps,)),
                 ("by_policy", np.bool_),  # the environment acts by the policy head

@@ -25,6 +25,7 @@ from distrib.model.network import Network
 from distrib.model.policy import network_from
 from distrib.model.scales import Scales
 from distrib.replay.pages import PageFormat, Pages
+from distrib.storage import migrations
 from distrib.storage.running_totals import RunningTotals
 
 KEEP = 2  # checkpoints with a replay
@@ -54,7 +55,7 @@ class Checkpoint:
 
     @property
     def page_format(self) -> PageFormat:
-        return PageFormat(**self.manifest["page_format"])
+        return migrations.page_format_in(self.manifest)
 
     @property
     def has_replay(self) -> bool:
@@ -73,7 +74,7 @@ class Checkpoint:
 
     def replay(self) -> Iterator[Pages]:
         for name in sorted(self.manifest["files"].keys() - {_LEARNER}):
-            fields = safetensors.numpy.load(self._read(name))
+            fields = migrations.page_fields(safetensors.numpy.load(self._read(name)), self.page_format)
             pages = self.page_format.blank(len(fields["serial"]))
             for field, values in fields.items():
                 pages[field] = values

@@ -79,6 +79,7 @@ def gather(pool: Pool, shapes: Shapes, rows: Indices, isv: Isv, scales: Scales) 
     split = shapes.prioritized_rows
     importance = np.where(valid[:split], pool.priorities.levels[0][rows[:split]] ** -isv[at.per_beta], 0)
     importance /= importance.sum() or 1
-    gated, labels, actions = (pages[field][page, first] for field in ("gated", "labels", "actions"))
-    gated[~valid] = False
+    gated, labels, actions = np.zeros_like(legal[0]), np.zeros(len(rows), np.uint8), pages["actions"][page, first]
+    if shapes.page_format.trading:
+        gated, labels = pages["gated"][page, first] & valid[:, None], pages["labels"][page, first]
     return Batch(rows, valid, importance, observations, legal, gated, labels, actions, log_probs, returns, discounts)

@@ -96,7 +96,7 @@ __device__ __forceinline__ void ppo_loss(
     const float scaled = square > 0 ? advantage * rsqrtf(square) : 0;
     // The actor chose among the actions that its gates left, so r's pi is over those too. Only a market has gates.
     Choices log_gated = log_pi;
-    Choices::each([&](int part, int choice) { log_gated[part] = row.legal[0][choice] && !row.gated[choice] ? log_pi[part] : -INFINITE; });
+    Choices::each([&](int part, int choice) { log_gated[part] = row.legal[0][choice] && !(TRADING && row.gated[choice]) ? log_pi[part] : -INFINITE; });
     if (FORECAST_BINS) log_gated = log_softmax(log_gated);
     const float log_taken = Choices::sum([&](int part, int choice) { return choice == action ? log_gated[part] : 0; });
     const float entropy = -Choices::sum([&](int part, int) { return pi[part] * log_pi[part]; });

@@ -42,7 +42,7 @@ extern "C" __global__ void sample(
     const Page& page = pool.pages[row / PAGE_STEPS];
     const int first = row % PAGE_STEPS, ahead = min(first + min(lane, N_STEP - 1), PAGE_STEPS - 1);
     const float reward = page.rewards[ahead], log_prob = page.log_probs[first];
-    const int action = page.actions[first], label = page.labels[first];
+    const int action = page.actions[first];
     const unsigned ends = __ballot_sync(ALL_LANES, page.terminated[ahead]);
     const unsigned counts = __ballot_sync(ALL_LANES, page.valid[ahead] && first + lane == ahead) & ~(ends << 1);
     const int taken = ~counts ? __ffs(~counts) - 1 : 32;
@@ -53,7 +53,10 @@ extern "C" __global__ void sample(
     const float scaled_return = lanes_sum(lane < taken ? reward * power : 0) * reward_scale;
 
     Row& out = batch[index];
+#if TRADING  // otherwise these stay 0
     for (int choice = lane; choice < ACTIONS; choice += 32) out.gated[choice] = page.gated[first][choice] && valid;
+    if (lane == 0) out.label = page.labels[first];
+#endif
 #pragma unroll
     for (int end = 0; end < 2; ++end) {
         const int at_step = first + end * taken;
@@ -63,7 +66,7 @@ extern "C" __global__ void sample(
         if (lane == 0) input_scales[end * ROWS + index] = scale;
     }
     if (lane == 0) {
-        out.row = row, out.action = action, out.label = label, out.steps = taken, out.valid = valid;
+        out.row = row, out.action = action, out.steps = taken, out.valid = valid;
         out.importance = valid && priority > 0 ? __powf(priority, -beta) : 0;
         out.log_prob = valid ? log_prob : 0;
         out.scaled_return = scaled_return;

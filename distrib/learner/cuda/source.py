@@ -107,6 +107,7 @@ def _header(shapes: Shapes, layout: Layout) -> Iterator[str]:
         }
         integers |= {"FIRST_STRIDE": convolutions.sizes[0][2], "STACK": page_format.stack}
         integers["ZERO_PADDED"], floats["PIXEL_SCALE"] = int(page_format.zero_padded), convolutions.scale
+    yield f"#define TRADING {int(page_format.trading)}"
     yield f"#define FLOAT_FRAMES {int(page_format.frame_dtype == 'float32')}"
     for moment, decay in (("FIRST", adam.FIRST_DECAY), ("SECOND", adam.SECOND_DECAY)):
         floats |= {
