@@ -1,6 +1,6 @@
 """Bringing what an earlier format stored up to the present one, as it is read. Nothing on disk is rewritten.
 
-Most additions need nothing here, because a field that is missing takes a default that means what the earlier format did.
+Most additions need nothing here: a field that is missing takes a default that means what the earlier format did.
 """
 
 from typing import Any

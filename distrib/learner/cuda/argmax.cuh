@@ -6,7 +6,9 @@ struct Support {
     __device__ __forceinline__ explicit Support(const float* isv)
         : low(isv[at::v_min]), high(isv[at::v_max]), spacing((high - low) / (ATOMS - 1)) {}
 
-    __device__ __forceinline__ float operator()(int atom) const { return atom == ATOMS - 1 ? high : low + atom * spacing; }
+    __device__ __forceinline__ float operator()(int atom) const {
+        return atom == ATOMS - 1 ? high : low + atom * spacing;
+    }
 };
 
 // The logits must be padded with -inf. All NaN if one is NaN or +inf, or if all are -inf.
@@ -38,17 +40,27 @@ constexpr int LANES_PER_ACTION = ACTIONS > 8 ? 1 : ACTIONS > 4 ? 2 : ACTIONS > 2
 // Writes a row's expected values, and returns the mean gap between the best legal one and the others, or NaN.
 template <class AtomValues>
 __device__ __forceinline__ float row_values(const float* logits, const bool* legal, AtomValues support, float* values) {
-    float best = -INFINITE, total = 0, choices = 0;
+    float best = -INFINITE;
+    float total = 0;
+    float choices = 0;
     for (int first = 0; first < ACTIONS; first += 16 / LANES_PER_ACTION) {
-        const int wanted = first + threadIdx.x % 16 / LANES_PER_ACTION, action = min(wanted, ACTIONS - 1);
+        const int wanted = first + threadIdx.x % 16 / LANES_PER_ACTION;
+        const int action = min(wanted, ACTIONS - 1);
         const bool is_legal = legal[action];
-        const float value = expected_value(softmax(Spread<ATOMS, LANES_PER_ACTION>::load(logits + action * ATOMS, -INFINITE)), support);
+        const float value =
+            expected_value(softmax(Spread<ATOMS, LANES_PER_ACTION>::load(logits + action * ATOMS, -INFINITE)), support);
         if (wanted < ACTIONS && threadIdx.x % LANES_PER_ACTION == 0) {
             values[action] = value;
-            if (is_legal) best = fmaxf(best, value), total += value, choices += 1;
+            if (is_legal) {
+                best = fmaxf(best, value);
+                total += value;
+                choices += 1;
+            }
         }
     }
-    best = lanes_max<16>(best), total = lanes_sum<16>(total), choices = lanes_sum<16>(choices);
+    best = lanes_max<16>(best);
+    total = lanes_sum<16>(total);
+    choices = lanes_sum<16>(choices);
     return choices > 1 && isfinite(total) ? fmaxf(choices * best - total, 0) / (choices - 1) : NOT_A_NUMBER;
 }
 

@@ -15,7 +15,8 @@ __device__ __forceinline__ auto start_backward(const Half* transposed_weights) {
 
 template <int LAYER>
 __device__ __forceinline__ void backward_from(
-    BackwardProduct<LAYER>& product, const Half* above, Packed online, const Half* transposed_weights, Saved saved, float* sums, Half* deltas) {
+    BackwardProduct<LAYER>& product, const Half* above, Packed online, const Half* transposed_weights, Saved saved,
+    float* sums, Half* deltas) {
     constexpr Layer layer = LAYERS[LAYER];
     using Part = RowPart<layer.columns>;
     const int first_row = blockIdx.x * BACKWARD_ROWS + threadIdx.x / 16;
@@ -40,18 +41,27 @@ __device__ __forceinline__ void backward_from(
 
 #pragma unroll
     for (int band = 0; band < BACKWARD_ROW_TILES; ++band) {
-        const int block_row = threadIdx.x / 16 + 16 * band, row = first_row + 16 * band;
+        const int block_row = threadIdx.x / 16 + 16 * band;
+        const int row = first_row + 16 * band;
         const Part& normalised = all_normalised[band];
         const Part arriving = Part::load(sums + block_row * SUMS_STRIDE);
-        const Part after_norm = Part::of([&](int i) { return normalised[i] * gain[i] + shift[i] > 0 ? arriving[i] : 0; });
+        const Part after_norm =
+            Part::of([&](int i) { return normalised[i] * gain[i] + shift[i] > 0 ? arriving[i] : 0; });
         const float mean = Part::sum([&](int i) { return after_norm[i] * gain[i]; }) * (1.f / layer.width);
-        const float along = Part::sum([&](int i) { return after_norm[i] * gain[i] * normalised[i]; }) * (1.f / layer.width);
-        const Part before_norm = Part::of([&](int i) { return (after_norm[i] * gain[i] - mean - normalised[i] * along) * inverse_spreads[band]; });
+        const float along =
+            Part::sum([&](int i) { return after_norm[i] * gain[i] * normalised[i]; }) * (1.f / layer.width);
+        const Part before_norm = Part::of(
+            [&](int i) { return (after_norm[i] * gain[i] - mean - normalised[i] * along) * inverse_spreads[band]; });
         if constexpr (LAYER > 0) before_norm.store_tiled(deltas, block_row);
-        else Part::of([&](int i) { return before_norm[i] * input_scales[band]; }).store_tiled(saved.halves + SAVED_SCALED_DELTAS, row);
+        else
+            Part::of([&](int i) {
+                return before_norm[i] * input_scales[band];
+            }).store_tiled(saved.halves + SAVED_SCALED_DELTAS, row);
         before_norm.store_tiled(saved.halves + layer.before_norm, row);
         after_norm.store_tiled(saved.halves + layer.after_norm, row);
-        Part::of([&](int i) { return after_norm[i] * normalised[i]; }).store_tiled(saved.halves + layer.gain_terms, row);
+        Part::of([&](int i) {
+            return after_norm[i] * normalised[i];
+        }).store_tiled(saved.halves + layer.gain_terms, row);
     }
     if constexpr (LAYER > 0) {
         __syncthreads();
@@ -59,10 +69,13 @@ __device__ __forceinline__ void backward_from(
     }
 }
 
-extern "C" __global__ __launch_bounds__(THREADS) void backward(Packed online, const Half* transposed_weights, Saved saved) {
+extern "C" __global__ __launch_bounds__(THREADS) void backward(
+    Packed online, const Half* transposed_weights, Saved saved) {
     DYNAMIC_SHARED(shared);
     auto product = start_backward<DEPTH - 1>(transposed_weights);
-    const Half* head_deltas = saved.halves + LAYERS[DEPTH].before_norm + size_t(blockIdx.x) * BACKWARD_ROWS * OUTPUT_COLUMNS;
+    const Half* head_deltas =
+        saved.halves + LAYERS[DEPTH].before_norm + size_t(blockIdx.x) * BACKWARD_ROWS * OUTPUT_COLUMNS;
     Half* deltas = reinterpret_cast<Half*>(shared + sizeof(float) * BACKWARD_ROWS * SUMS_STRIDE);
-    backward_from<DEPTH - 1>(product, head_deltas, online, transposed_weights, saved, reinterpret_cast<float*>(shared), deltas);
+    backward_from<DEPTH - 1>(
+        product, head_deltas, online, transposed_weights, saved, reinterpret_cast<float*>(shared), deltas);
 }

@@ -3,13 +3,19 @@
 
 namespace law {
 
-__device__ __forceinline__ float toward(float value, float goal, float rate) { return clamped(goal, value / (1 + rate), value * (1 + rate)); }
+__device__ __forceinline__ float toward(float value, float goal, float rate) {
+    return clamped(goal, value / (1 + rate), value * (1 + rate));
+}
 
-__device__ __forceinline__ float power_up_to(float base, float exponent, float most) { return fminf(powf(base, exponent), most); }
+__device__ __forceinline__ float power_up_to(float base, float exponent, float most) {
+    return fminf(powf(base, exponent), most);
+}
 
 struct Knob {
     int value, low, high;
-    __device__ __forceinline__ void set(float* isv, float wanted) const { isv[value] = clamped(wanted, isv[low], isv[high]); }
+    __device__ __forceinline__ void set(float* isv, float wanted) const {
+        isv[value] = clamped(wanted, isv[low], isv[high]);
+    }
 };
 
 __device__ __forceinline__ void band(float* isv, Knob knob, int signal, int target, float factor_if_above) {
@@ -22,8 +28,10 @@ __device__ __forceinline__ void band(float* isv, Knob knob, int signal, int targ
 
 __device__ __forceinline__ void proportional(float* isv, Knob knob, int signal, int target, bool rises) {
     if (!present(isv[signal])) return;
-    const float ratio = __fdividef(isv[signal], isv[target]), below = __fdividef(1, 1 + ratio * ratio);
-    const float low = isv[knob.low], high = isv[knob.high];
+    const float ratio = __fdividef(isv[signal], isv[target]);
+    const float below = __fdividef(1, 1 + ratio * ratio);
+    const float low = isv[knob.low];
+    const float high = isv[knob.high];
     const float goal = high * __powf(low > 0 ? __fdividef(low, high) : WIDEST_RANGE, rises ? below : 1 - below);
     knob.set(isv, toward(isv[knob.value], goal, isv[at::band_step] - 1));
 }
@@ -63,17 +71,23 @@ __device__ __forceinline__ void kappa(float* isv, float steps, float most) {
 
 __device__ __forceinline__ void random_share(float* isv, float steps, float most) {
     const float factor = power_up_to(isv[at::band_step], steps, most);
-    band(isv, {at::random_share, at::random_share_min, at::random_share_max}, at::return_variety, at::random_share_target, 1 / factor);
+    band(
+        isv, {at::random_share, at::random_share_min, at::random_share_max}, at::return_variety,
+        at::random_share_target, 1 / factor);
 }
 
 __device__ __forceinline__ void per_alpha(float* isv) {
-    const float reading = isfinite(isv[at::td_kurtosis]) ? isv[at::td_kurtosis] : 0, gaussian = isv[at::per_alpha_gaussian];
-    const float before = isv[at::per_alpha], count = isv[at::kurtosis_readings];
+    const float reading = isfinite(isv[at::td_kurtosis]) ? isv[at::td_kurtosis] : 0;
+    const float gaussian = isv[at::per_alpha_gaussian];
+    const float before = isv[at::per_alpha];
+    const float count = isv[at::kurtosis_readings];
     // In doubles, so that "is it a descent?" is not decided by the rounding of the blend.
-    const double low = isv[at::per_alpha_min], high = isv[at::per_alpha_max];
+    const double low = isv[at::per_alpha_min];
+    const double high = isv[at::per_alpha_max];
     const double goal = clamped(0.4 + 0.2 * (fmaxf(0, reading - gaussian) / isv[at::per_alpha_lift]), low, high);
     if (before == 0) {
-        isv[at::per_alpha] = goal, isv[at::per_alpha_descents] = 0;
+        isv[at::per_alpha] = goal;
+        isv[at::per_alpha_descents] = 0;
         return;
     }
     const float sigma = count > 1 ? sqrtf(fmaxf(0, isv[at::kurtosis_deviations]) / (count - 1)) : 0;
@@ -86,7 +100,9 @@ __device__ __forceinline__ void per_alpha(float* isv) {
 
 __device__ __forceinline__ void reward_scale(float* isv) {
     if (!(isv[at::return_peak] > 0 && isfinite(isv[at::return_peak]))) return;
-    const float goal = clamped(1 / (isv[at::reward_scale_headroom] * isv[at::return_peak]), isv[at::reward_scale_min], isv[at::reward_scale_max]);
+    const float goal = clamped(
+        1 / (isv[at::reward_scale_headroom] * isv[at::return_peak]), isv[at::reward_scale_min],
+        isv[at::reward_scale_max]);
     const bool is_first = isv[at::reward_scale_goal] == 0;
     const Knob knob = {at::reward_scale, at::reward_scale_min, at::reward_scale_max};
     knob.set(isv, is_first ? goal : toward(isv[at::reward_scale], goal, isv[at::reward_scale_rate]));
@@ -95,9 +111,14 @@ __device__ __forceinline__ void reward_scale(float* isv) {
 
 __device__ __forceinline__ void support(float* isv) {
     float scale = isv[at::reward_scale];
-    if (!isv[at::reward_scale_frozen] && isv[at::reward_scale_goal] > 0) scale = fminf(scale, isv[at::reward_scale_goal]);
-    const float low = isv[at::return_low] * scale, high = isv[at::return_high] * scale;
-    if (high - low < 1e18f) isv[at::v_min] = fminf(isv[at::v_min], low), isv[at::v_max] = fmaxf(isv[at::v_max], high);
+    if (!isv[at::reward_scale_frozen] && isv[at::reward_scale_goal] > 0)
+        scale = fminf(scale, isv[at::reward_scale_goal]);
+    const float low = isv[at::return_low] * scale;
+    const float high = isv[at::return_high] * scale;
+    if (high - low < 1e18f) {
+        isv[at::v_min] = fminf(isv[at::v_min], low);
+        isv[at::v_max] = fmaxf(isv[at::v_max], high);
+    }
 }
 
 __device__ __forceinline__ void ppo_ratio_clamp(float* isv) {
@@ -109,8 +130,10 @@ __device__ __forceinline__ void ppo_ratio_clamp(float* isv) {
 
 __device__ __forceinline__ void gate_threshold(float* isv, float rate, float steps, float most) {
     if (truncf(isv[at::update_step]) < truncf(isv[at::gate_warmup])) return;
-    const float before = isv[at::trade_rate], target = isv[at::gate_target];
-    const float smoothed = isv[at::trade_rate] = before == 0 ? rate : before - expm1f(steps * -0.010050336f) * (rate - before);  // ln 0.99
+    const float before = isv[at::trade_rate];
+    const float target = isv[at::gate_target];
+    const float smoothed = isv[at::trade_rate] =
+        before == 0 ? rate : before - expm1f(steps * -0.010050336f) * (rate - before);  // ln 0.99
     if (isv[at::gate_threshold_frozen]) return;
     const float tighten = power_up_to(1 / isv[at::gate_adjust], steps, most);
     const float factor = smoothed < 0.2 * target ? 1 / tighten : smoothed > 5.0 * target ? tighten : 1;
@@ -125,23 +148,47 @@ constexpr int COUNT = 12;
 __device__ __forceinline__ void run(int number, float* isv, const Behaviour& behaviour) {
     const auto most = [&] { return powf(isv[at::lag_step_limit], 1 / isv[at::chunks_in_flight]); };
     switch (number) {
-        case 0: if (!isv[at::gamma_frozen]) gamma(isv); break;
-        case 1: if (!isv[at::tau_frozen]) tau(isv); break;
-        case 2: if (!isv[at::ppo_clip_frozen]) ppo_clip(isv); break;
-        case 3: if (!isv[at::entropy_frozen]) entropy(isv); break;
-        case 4: if (!isv[at::rollout_steps_frozen]) rollout_steps(isv); break;
-        case 5: if (!isv[at::per_alpha_frozen]) per_alpha(isv); break;
-        case 6: if (!isv[at::ppo_ratio_clamp_frozen]) ppo_ratio_clamp(isv); break;
-        case 7: if (!isv[at::q_distill_lambda_frozen]) q_distill_lambda(isv); break;
+        case 0:
+            if (!isv[at::gamma_frozen]) gamma(isv);
+            break;
+        case 1:
+            if (!isv[at::tau_frozen]) tau(isv);
+            break;
+        case 2:
+            if (!isv[at::ppo_clip_frozen]) ppo_clip(isv);
+            break;
+        case 3:
+            if (!isv[at::entropy_frozen]) entropy(isv);
+            break;
+        case 4:
+            if (!isv[at::rollout_steps_frozen]) rollout_steps(isv);
+            break;
+        case 5:
+            if (!isv[at::per_alpha_frozen]) per_alpha(isv);
+            break;
+        case 6:
+            if (!isv[at::ppo_ratio_clamp_frozen]) ppo_ratio_clamp(isv);
+            break;
+        case 7:
+            if (!isv[at::q_distill_lambda_frozen]) q_distill_lambda(isv);
+            break;
         case 8:
             if (!isv[at::reward_scale_frozen]) reward_scale(isv);
             if (!isv[at::support_frozen]) support(isv);
             break;
-        case 9: if (behaviour.thompson_actions > 0 && !isv[at::kappa_frozen]) kappa(isv, behaviour.steps / BEHAVIOUR_STEPS, most()); break;
-        case 10: if (behaviour.steps > 0 && !isv[at::random_share_frozen]) random_share(isv, behaviour.steps / BEHAVIOUR_STEPS, most()); break;
+        case 9:
+            if (behaviour.thompson_actions > 0 && !isv[at::kappa_frozen])
+                kappa(isv, behaviour.steps / BEHAVIOUR_STEPS, most());
+            break;
+        case 10:
+            if (behaviour.steps > 0 && !isv[at::random_share_frozen])
+                random_share(isv, behaviour.steps / BEHAVIOUR_STEPS, most());
+            break;
         case 11:
             if (behaviour.market_steps > 0)
-                gate_threshold(isv, behaviour.closed_trades / behaviour.market_steps, behaviour.market_steps / BEHAVIOUR_STEPS, most());
+                gate_threshold(
+                    isv, behaviour.closed_trades / behaviour.market_steps, behaviour.market_steps / BEHAVIOUR_STEPS,
+                    most());
             break;
     }
 }
@@ -153,20 +200,26 @@ constexpr int TOTALS_FIELDS = sizeof(Totals) / sizeof(float);
 static_assert(TOTALS_FIELDS <= 32 && law::COUNT <= CONTROL_THREADS / 32);
 
 extern "C" __global__ __launch_bounds__(CONTROL_THREADS) void control(
-    float* stored, Counters* counters, const Totals* __restrict__ row_totals, const float* __restrict__ td_errors, Behaviour* mailbox) {
+    float* stored, Counters* counters, const Totals* __restrict__ row_totals, const float* __restrict__ td_errors,
+    Behaviour* mailbox) {
     __shared__ float isv[ISV_SIZE], parts[SUMMING_WARPS][32];
     __shared__ Totals totals[2];
-    const int warp = warp_index(), lane = lane_index();
+    const int warp = warp_index();
+    const int lane = lane_index();
     const Behaviour behaviour = *mailbox;
-    const long long updates = counters->updates + 1, readings = counters->kurtosis_readings + 1;
+    const long long updates = counters->updates + 1;
+    const long long readings = counters->kurtosis_readings + 1;
     float before[ceil_div(ISV_SIZE, CONTROL_THREADS)];
 #pragma unroll
     for (int part = 0; part * CONTROL_THREADS < ISV_SIZE; ++part)
-        if (const int slot = part * CONTROL_THREADS + threadIdx.x; slot < ISV_SIZE) isv[slot] = before[part] = stored[slot];
+        if (const int slot = part * CONTROL_THREADS + threadIdx.x; slot < ISV_SIZE)
+            isv[slot] = before[part] = stored[slot];
     __syncthreads();
 
     // Lane f of a summing warp takes field f of the totals.
-    const auto combined = [&](float first, float second) { return lane == LARGEST_ERROR_FIELD ? fmaxf(first, second) : first + second; };
+    const auto combined = [&](float first, float second) {
+        return lane == LARGEST_ERROR_FIELD ? fmaxf(first, second) : first + second;
+    };
     if (warp < SUMMING_WARPS) {
         float total = 0;
 #pragma unroll 16
@@ -174,7 +227,8 @@ extern "C" __global__ __launch_bounds__(CONTROL_THREADS) void control(
             total = combined(total, reinterpret_cast<const float*>(row_totals + row)[min(lane, TOTALS_FIELDS - 1)]);
         parts[warp][lane] = total;
     } else if (warp == SUMMING_WARPS) {
-        if (kurtosis(isv, td_errors, PRIORITIZED_ROWS) && lane == 0) welford(isv, counters->kurtosis_readings = readings);
+        if (kurtosis(isv, td_errors, PRIORITIZED_ROWS) && lane == 0)
+            welford(isv, counters->kurtosis_readings = readings);
     } else if (lane == 0) {
         measure_behaviour(isv, behaviour);
         isv[at::update_step] = counters->updates = updates;
@@ -190,7 +244,8 @@ extern "C" __global__ __launch_bounds__(CONTROL_THREADS) void control(
         __syncwarp();
         if (threadIdx.x == 0) measure_values(isv, totals[0]);
         if (threadIdx.x == 32) measure_policy(isv, totals[1]);
-        if (threadIdx.x == 32 && totals[1].skipped_rows > 0) counters->skipped_drawn_rows += (long long)totals[1].skipped_rows;
+        if (threadIdx.x == 32 && totals[1].skipped_rows > 0)
+            counters->skipped_drawn_rows += (long long)totals[1].skipped_rows;
     }
     __syncthreads();
 
@@ -199,7 +254,8 @@ extern "C" __global__ __launch_bounds__(CONTROL_THREADS) void control(
 
 #pragma unroll
     for (int part = 0; part * CONTROL_THREADS < ISV_SIZE; ++part)
-        if (const int slot = part * CONTROL_THREADS + threadIdx.x; slot < ISV_SIZE && isv[slot] != before[part]) stored[slot] = isv[slot];
+        if (const int slot = part * CONTROL_THREADS + threadIdx.x; slot < ISV_SIZE && isv[slot] != before[part])
+            stored[slot] = isv[slot];
 }
 
 // A chunk's sums arrive as an argument, outside the graph, and the next launch of `control` takes them.

@@ -8,7 +8,9 @@ constexpr int SLICE_COLUMNS = 64;  // and at most this many of its columns
 
 __device__ constexpr int input_height(Convolution layer) { return layer.height + layer.taps - 1; }
 __device__ constexpr int input_width(Convolution layer) { return layer.width + layer.taps - 1; }
-__device__ constexpr int input_size(Convolution layer) { return input_height(layer) * input_width(layer) * layer.channels; }
+__device__ constexpr int input_size(Convolution layer) {
+    return input_height(layer) * input_width(layer) * layer.channels;
+}
 
 struct Pixel {
     int row, y, x;
@@ -45,7 +47,8 @@ __device__ __forceinline__ void at_depth(int depth, Function function) {
 // load(row, element) gives eight elements, and store(row, column, sums) takes two columns.
 template <int INNER, int MOST_COLUMNS, class Load, class Store>
 __device__ __forceinline__ void gathered_product(const Half* weights, int columns, Load load, Store store) {
-    constexpr int STEPS = INNER / 32, COLUMN_TILES = MOST_COLUMNS / 16;
+    constexpr int STEPS = INNER / 32;
+    constexpr int COLUMN_TILES = MOST_COLUMNS / 16;
     const int lane = lane_index();
     float4 sums[2][COLUMN_TILES] = {};
 #pragma unroll 4
@@ -53,7 +56,8 @@ __device__ __forceinline__ void gathered_product(const Half* weights, int column
         const uint4 bands[2] = {load(lane / 4, step * 32 + lane % 4 * 8), load(8 + lane / 4, step * 32 + lane % 4 * 8)};
 #pragma unroll
         for (int tile = 0; tile < COLUMN_TILES; ++tile) {
-            const uint4* fragments = reinterpret_cast<const uint4*>(weights) + (min(tile, columns / 16 - 1) * STEPS + step) * 64 + lane;
+            const uint4* fragments =
+                reinterpret_cast<const uint4*>(weights) + (min(tile, columns / 16 - 1) * STEPS + step) * 64 + lane;
             const uint4 first = fragments[0], second = fragments[32];
 #pragma unroll
             for (int band = 0; band < 2; ++band) {
@@ -68,66 +72,86 @@ __device__ __forceinline__ void gathered_product(const Half* weights, int column
         for (int tile = 0; tile < COLUMN_TILES; ++tile) {
             const float4 sum = sums[own / 2][tile];
             if (tile * 16 < columns)
-                store(own / 2 * 8 + lane % 4 * 2 + own % 2, tile * 16 + lane / 4 * 2, own % 2 ? make_float2(sum.y, sum.w) : make_float2(sum.x, sum.z));
+                store(
+                    own / 2 * 8 + lane % 4 * 2 + own % 2, tile * 16 + lane / 4 * 2,
+                    own % 2 ? make_float2(sum.y, sum.w) : make_float2(sum.x, sum.z));
         }
 }
 
 // Builds the first layer's input from the pool's frames, for both ends of each row. A thread takes eight channels.
-extern "C" __global__ void stage_images(Pool pool, const Scale* __restrict__ scales, const Row* __restrict__ batch, Half* images) {
+extern "C" __global__ void stage_images(
+    Pool pool, const Scale* __restrict__ scales, const Row* __restrict__ batch, Half* images) {
     constexpr Convolution layer = CONVOLUTIONS[0];
-    constexpr unsigned PARTS = layer.channels / 8, BLOCK = layer.fold * layer.fold, FRAME_PLANES = PLANES / STACK;
+    constexpr unsigned PARTS = layer.channels / 8;
+    constexpr unsigned BLOCK = layer.fold * layer.fold;
+    constexpr unsigned FRAME_PLANES = PLANES / STACK;
     const unsigned number = blockIdx.x * blockDim.x + threadIdx.x;
     const Pixel pixel(number / PARTS, input_height(layer), input_width(layer));
     if (pixel.row >= 2 * BATCH) return;
     const Row& row = batch[pixel.row % BATCH];
     const Page& page = pool.pages[row.row / PAGE_STEPS];
-    const int step = row.row % PAGE_STEPS + pixel.row / BATCH * row.steps, oldest = STACK - 1 - page.ages[step];
+    const int step = row.row % PAGE_STEPS + pixel.row / BATCH * row.steps;
+    const int oldest = STACK - 1 - page.ages[step];
     const bool valid = row.valid;
     float values[8];
 #pragma unroll
     for (unsigned i = 0; i < 8; ++i) {
-        const unsigned channel = number % PARTS * 8 + i, plane = channel / BLOCK;
+        const unsigned channel = number % PARTS * 8 + i;
+        const unsigned plane = channel / BLOCK;
         const int place = plane / FRAME_PLANES;
-        const int y = pixel.y * FIRST_STRIDE + channel % BLOCK / layer.fold, x = pixel.x * FIRST_STRIDE + channel % layer.fold;
-        const bool exists = valid && plane < PLANES, stored = exists && !(ZERO_PADDED && place < oldest);
-        const float raw = stored ? page.frames[step + max(place, oldest)][(plane % FRAME_PLANES * IMAGE_HEIGHT + y) * IMAGE_WIDTH + x] : 0;
+        const int y = pixel.y * FIRST_STRIDE + channel % BLOCK / layer.fold;
+        const int x = pixel.x * FIRST_STRIDE + channel % layer.fold;
+        const bool exists = valid && plane < PLANES;
+        const bool stored = exists && !(ZERO_PADDED && place < oldest);
+        const float raw =
+            stored ? page.frames[step + max(place, oldest)][(plane % FRAME_PLANES * IMAGE_HEIGHT + y) * IMAGE_WIDTH + x]
+                   : 0;
         values[i] = exists ? scaled(raw, scales[plane]) * PIXEL_SCALE : 0;
     }
     reinterpret_cast<uint4*>(images + layer.input)[number] = make_uint4(
-        to_halves(values[0], values[1]), to_halves(values[2], values[3]), to_halves(values[4], values[5]), to_halves(values[6], values[7]));
+        to_halves(values[0], values[1]), to_halves(values[2], values[3]), to_halves(values[4], values[5]),
+        to_halves(values[6], values[7]));
 }
 
 // One layer of the three forward passes. The last writes the MLP's inputs.
-extern "C" __global__ __launch_bounds__(128) void convolve(int depth, Packed online, Packed target, const float* input_scales, Half* images, Half* inputs) {
+extern "C" __global__ __launch_bounds__(128) void convolve(
+    int depth, Packed online, Packed target, const float* input_scales, Half* images, Half* inputs) {
     at_depth<0, CONVOLUTION_DEPTH - 1>(depth, [&](auto constant) {
         constexpr int LAYER = decltype(constant)::value;
         constexpr Convolution layer = CONVOLUTIONS[LAYER];
-        constexpr int PIXELS = BATCH * layer.height * layer.width, PASS_WARPS = ceil_div(PIXELS, WARP_ROWS);
-        const int pass = warp_in_grid() / PASS_WARPS, first = warp_in_grid() % PASS_WARPS * WARP_ROWS, end = min(pass, 1);
+        constexpr int PIXELS = BATCH * layer.height * layer.width;
+        constexpr int PASS_WARPS = ceil_div(PIXELS, WARP_ROWS);
+        const int pass = warp_in_grid() / PASS_WARPS;
+        const int first = warp_in_grid() % PASS_WARPS * WARP_ROWS;
+        const int end = min(pass, 1);
         if (pass > TARGET) return;
         const Packed network = pass == TARGET ? target : online;
         const Half* below = images + layer.input + (LAYER == 0 ? end : pass) * (BATCH * input_size(layer));
         const auto load = [&](int row, int element) {
-            return eight_halves(below + patch_start(layer, min(first + row, PIXELS - 1)) + patch_offset(layer, element));
+            return eight_halves(
+                below + patch_start(layer, min(first + row, PIXELS - 1)) + patch_offset(layer, element));
         };
-        gathered_product<layer.inner, layer.filters>(network.weights + layer.weights, layer.filters, load, [&](int row, int filter, float2 sums) {
-            if (first + row >= PIXELS) return;
-            const Pixel pixel(first + row, layer.height, layer.width);
-            const float2 bias = *reinterpret_cast<const float2*>(network.vectors + layer.vectors + filter);
-            Half* place;
-            float shrink = 1;
-            if constexpr (LAYER + 1 < CONVOLUTION_DEPTH) {
-                constexpr Convolution above = CONVOLUTIONS[LAYER + 1];
-                const int folded = pixel.y / above.fold * input_width(above) + pixel.x / above.fold;
-                const int within = pixel.y % above.fold * above.fold + pixel.x % above.fold;
-                place = images + above.input + (pass * BATCH + pixel.row) * input_size(above) + folded * above.channels + within * layer.filters + filter;
-            } else {
-                const int feature = (pixel.y * layer.width + pixel.x) * layer.filters + filter;
-                place = inputs + tiled(pass * ROWS + pixel.row, feature, LAYERS[0].inner);
-                if (INPUTS > 0) shrink = 1 / input_scales[end * ROWS + pixel.row];
-            }
-            *reinterpret_cast<HalfPair*>(place) = to_halves(fmaxf(sums.x + bias.x, 0) * shrink, fmaxf(sums.y + bias.y, 0) * shrink);
-        });
+        gathered_product<layer.inner, layer.filters>(
+            network.weights + layer.weights, layer.filters, load, [&](int row, int filter, float2 sums) {
+                if (first + row >= PIXELS) return;
+                const Pixel pixel(first + row, layer.height, layer.width);
+                const float2 bias = *reinterpret_cast<const float2*>(network.vectors + layer.vectors + filter);
+                Half* place;
+                float shrink = 1;
+                if constexpr (LAYER + 1 < CONVOLUTION_DEPTH) {
+                    constexpr Convolution above = CONVOLUTIONS[LAYER + 1];
+                    const int folded = pixel.y / above.fold * input_width(above) + pixel.x / above.fold;
+                    const int within = pixel.y % above.fold * above.fold + pixel.x % above.fold;
+                    place = images + above.input + (pass * BATCH + pixel.row) * input_size(above) +
+                            folded * above.channels + within * layer.filters + filter;
+                } else {
+                    const int feature = (pixel.y * layer.width + pixel.x) * layer.filters + filter;
+                    place = inputs + tiled(pass * ROWS + pixel.row, feature, LAYERS[0].inner);
+                    if (INPUTS > 0) shrink = 1 / input_scales[end * ROWS + pixel.row];
+                }
+                *reinterpret_cast<HalfPair*>(place) =
+                    to_halves(fmaxf(sums.x + bias.x, 0) * shrink, fmaxf(sums.y + bias.y, 0) * shrink);
+            });
     });
 }
 
@@ -137,60 +161,83 @@ __device__ __forceinline__ void store_through_relu(Half* place, const Half* outp
     *reinterpret_cast<HalfPair*>(place) = to_halves(open & 0x7fff ? deltas.x : 0, open & 0x7fff0000 ? deltas.y : 0);
 }
 
-// From the deltas of layer `depth` to those of the layer below. The MLP's first layer counts as one deeper than the last.
-// Fresh rows train the policy head alone, so they stop here.
-extern "C" __global__ __launch_bounds__(128) void spread_deltas(int depth, const Half* transposed_weights, Saved saved, Half* images) {
+// From the deltas of layer `depth` to those of the layer below. The MLP's first layer counts as one deeper than the
+// last. Fresh rows train the policy head alone, so they stop here.
+extern "C" __global__ __launch_bounds__(128) void spread_deltas(
+    int depth, const Half* transposed_weights, Saved saved, Half* images) {
     at_depth<1, CONVOLUTION_DEPTH>(depth, [&](auto constant) {
         constexpr int LAYER = decltype(constant)::value;
         constexpr Convolution below = CONVOLUTIONS[LAYER - 1];
         if constexpr (LAYER == CONVOLUTION_DEPTH) {
             constexpr Layer layer = LAYERS[0];
             constexpr int ROW_WARPS = ceil_div(PRIORITIZED_ROWS, WARP_ROWS);
-            const int first = warp_in_grid() % ROW_WARPS * WARP_ROWS, slice = warp_in_grid() / ROW_WARPS * SLICE_COLUMNS;
+            const int first = warp_in_grid() % ROW_WARPS * WARP_ROWS;
+            const int slice = warp_in_grid() / ROW_WARPS * SLICE_COLUMNS;
             if (slice >= FEATURES) return;
-            const auto load = [&](int row, int element) { return eight_halves(saved.halves + layer.before_norm + tiled(first + row, element, layer.columns)); };
+            const auto load = [&](int row, int element) {
+                return eight_halves(saved.halves + layer.before_norm + tiled(first + row, element, layer.columns));
+            };
             const Half* weights = transposed_weights + layer.weights + slice * layer.columns;
-            gathered_product<layer.columns, SLICE_COLUMNS>(weights, FEATURES - slice, load, [&](int row, int column, float2 sums) {
-                if (first + row >= PRIORITIZED_ROWS) return;
-                const Half* features = saved.halves + layer.input + tiled(first + row, slice + column, layer.inner);
-                store_through_relu(images + below.deltas + (first + row) * FEATURES + slice + column, features, sums);
-            });
+            gathered_product<layer.columns, SLICE_COLUMNS>(
+                weights, FEATURES - slice, load, [&](int row, int column, float2 sums) {
+                    if (first + row >= PRIORITIZED_ROWS) return;
+                    const Half* features = saved.halves + layer.input + tiled(first + row, slice + column, layer.inner);
+                    store_through_relu(
+                        images + below.deltas + (first + row) * FEATURES + slice + column, features, sums);
+                });
         } else {
             constexpr Convolution layer = CONVOLUTIONS[LAYER];
-            constexpr int PIXELS = PRIORITIZED_ROWS * input_height(layer) * input_width(layer), SLICES = layer.channels / SLICE_COLUMNS;
+            constexpr int PIXELS = PRIORITIZED_ROWS * input_height(layer) * input_width(layer);
+            constexpr int SLICES = layer.channels / SLICE_COLUMNS;
             constexpr int INNER = layer.taps * layer.taps * layer.filters;
             static_assert(layer.channels % SLICE_COLUMNS == 0 && layer.filters % 32 == 0);
-            const int first = warp_in_grid() / SLICES * WARP_ROWS, slice = warp_in_grid() % SLICES * SLICE_COLUMNS;
+            const int first = warp_in_grid() / SLICES * WARP_ROWS;
+            const int slice = warp_in_grid() % SLICES * SLICE_COLUMNS;
             if (first >= PIXELS) return;
             const auto load = [&](int row, unsigned element) {
                 const Pixel pixel(min(first + row, PIXELS - 1), input_height(layer), input_width(layer));
-                const unsigned tap = element / layer.filters, y = pixel.y - tap / layer.taps, x = pixel.x - tap % layer.taps;
-                const int place = ((pixel.row * layer.height + y) * layer.width + x) * layer.filters + element % layer.filters;
-                return y < layer.height && x < layer.width ? eight_halves(images + layer.deltas + place) : make_uint4(0, 0, 0, 0);
+                const unsigned tap = element / layer.filters;
+                const unsigned y = pixel.y - tap / layer.taps;
+                const unsigned x = pixel.x - tap % layer.taps;
+                const int place =
+                    ((pixel.row * layer.height + y) * layer.width + x) * layer.filters + element % layer.filters;
+                return y < layer.height && x < layer.width ? eight_halves(images + layer.deltas + place)
+                                                           : make_uint4(0, 0, 0, 0);
             };
-            gathered_product<INNER, SLICE_COLUMNS>(transposed_weights + layer.weights + slice * INNER, SLICE_COLUMNS, load, [&](int row, int column, float2 sums) {
-                if (first + row >= PIXELS) return;
-                const Pixel pixel(first + row, input_height(layer), input_width(layer));
-                const unsigned channel = slice + column, within = channel / below.filters;
-                const int y = pixel.y * layer.fold + within / layer.fold, x = pixel.x * layer.fold + within % layer.fold;
-                Half* place = images + below.deltas + ((pixel.row * below.height + y) * below.width + x) * below.filters + channel % below.filters;
-                store_through_relu(place, images + layer.input + (first + row) * layer.channels + channel, sums);
-            });
+            gathered_product<INNER, SLICE_COLUMNS>(
+                transposed_weights + layer.weights + slice * INNER, SLICE_COLUMNS, load,
+                [&](int row, int column, float2 sums) {
+                    if (first + row >= PIXELS) return;
+                    const Pixel pixel(first + row, input_height(layer), input_width(layer));
+                    const unsigned channel = slice + column;
+                    const unsigned within = channel / below.filters;
+                    const int y = pixel.y * layer.fold + within / layer.fold;
+                    const int x = pixel.x * layer.fold + within % layer.fold;
+                    Half* place = images + below.deltas +
+                                  ((pixel.row * below.height + y) * below.width + x) * below.filters +
+                                  channel % below.filters;
+                    store_through_relu(place, images + layer.input + (first + row) * layer.channels + channel, sums);
+                });
         }
     });
 }
 
 // A layer has few tiles and very many pixels, so each tile's sum is split over blocks. `gradients` adds the parts.
-extern "C" __global__ __launch_bounds__(THREADS) void convolution_gradients(const Half* __restrict__ images, float* parts) {
+extern "C" __global__ __launch_bounds__(THREADS) void convolution_gradients(
+    const Half* __restrict__ images, float* parts) {
     int depth = 0;
 #pragma unroll
     for (int above = 1; above < CONVOLUTION_DEPTH; ++above) depth += int(blockIdx.x) >= CONVOLUTIONS[above].first_part;
     at_depth<0, CONVOLUTION_DEPTH - 1>(depth, [&](auto constant) {
         constexpr Convolution layer = CONVOLUTIONS[decltype(constant)::value];
-        constexpr int PIXELS = PRIORITIZED_ROWS * layer.height * layer.width, BANDS = ceil_div(ceil_div(PIXELS, 16), layer.splits);
-        const int part = blockIdx.x - layer.first_part, tile = part / layer.splits, lane = lane_index();
+        constexpr int PIXELS = PRIORITIZED_ROWS * layer.height * layer.width;
+        constexpr int BANDS = ceil_div(ceil_div(PIXELS, 16), layer.splits);
+        const int part = blockIdx.x - layer.first_part;
+        const int tile = part / layer.splits;
+        const int lane = lane_index();
         const int first = part % layer.splits * BANDS * 16 + lane / 4;
-        const int element = tile / (layer.columns / 32) * 32 + lane % 4 * 8, filter = tile % (layer.columns / 32) * 32 + lane % 4 * 8;
+        const int element = tile / (layer.columns / 32) * 32 + lane % 4 * 8;
+        const int filter = tile % (layer.columns / 32) * 32 + lane % 4 * 8;
         const Half* patches = images + layer.input + patch_offset(layer, element);
         float totals[TILE_PARTS];
         tile_product<BANDS>(
@@ -200,9 +247,12 @@ extern "C" __global__ __launch_bounds__(THREADS) void convolution_gradients(cons
             },
             [&](int eighth) {
                 const int pixel = first + 8 * eighth;
-                return pixel < PIXELS && filter < layer.filters ? eight_halves(images + layer.deltas + pixel * layer.filters + filter) : make_uint4(0, 0, 0, 0);
+                return pixel < PIXELS && filter < layer.filters
+                           ? eight_halves(images + layer.deltas + pixel * layer.filters + filter)
+                           : make_uint4(0, 0, 0, 0);
             },
             totals);
-        reinterpret_cast<float4*>(parts)[blockIdx.x * THREADS + threadIdx.x] = make_float4(totals[0], totals[1], totals[2], totals[3]);
+        reinterpret_cast<float4*>(parts)[blockIdx.x * THREADS + threadIdx.x] =
+            make_float4(totals[0], totals[1], totals[2], totals[3]);
     });
 }

@@ -43,11 +43,14 @@ __device__ __forceinline__ void forward_from(ForwardProduct<LAYER>& product, con
         const Part shift = Part::load(block.network.vectors + layer.vectors + 2 * layer.columns);
         float scales[ForwardProduct<LAYER>::OWN_ROWS];
 #pragma unroll
-        for (int own = 0; own < ForwardProduct<LAYER>::OWN_ROWS; ++own) scales[own] = LAYER == 0 ? block.input_scales[product.own_row(own)] : 1;
-        product.multiply(LAYER == 0 ? block.inputs : block.activations, [&](int own, int column, float2 sums, float2 bias) {
-            float* place = block.sums + product.own_row(own) * SUMS_STRIDE + column;
-            *reinterpret_cast<float2*>(place) = make_float2(sums.x * scales[own] + bias.x, sums.y * scales[own] + bias.y);
-        });
+        for (int own = 0; own < ForwardProduct<LAYER>::OWN_ROWS; ++own)
+            scales[own] = LAYER == 0 ? block.input_scales[product.own_row(own)] : 1;
+        product.multiply(
+            LAYER == 0 ? block.inputs : block.activations, [&](int own, int column, float2 sums, float2 bias) {
+                float* place = block.sums + product.own_row(own) * SUMS_STRIDE + column;
+                *reinterpret_cast<float2*>(place) =
+                    make_float2(sums.x * scales[own] + bias.x, sums.y * scales[own] + bias.y);
+            });
         auto next = start_forward<LAYER + 1>(block.network);
         __syncthreads();
 
@@ -55,9 +58,11 @@ __device__ __forceinline__ void forward_from(ForwardProduct<LAYER>& product, con
         for (int row = threadIdx.x / 16; row < FORWARD_ROWS; row += 16) {
             const Part sums = Part::load(block.sums + row * SUMS_STRIDE);
             const float mean = Part::sum([&](int i) { return sums[i]; }) * (1.f / layer.width);
-            const Part centred = Part::of([&](int i) { return layer.width % 64 == 0 || Part::column(i) < layer.width ? sums[i] - mean : 0; });
+            const Part centred = Part::of(
+                [&](int i) { return layer.width % 64 == 0 || Part::column(i) < layer.width ? sums[i] - mean : 0; });
             const float variance = Part::sum([&](int i) { return centred[i] * centred[i]; }) * (1.f / layer.width);
-            // A row that overflowed goes on as NaN, so that the loss leaves it out. It is saved as zeros, as 0 * NaN is NaN.
+            // A row that overflowed goes on as NaN, so that the loss leaves it out. It is saved as zeros, as 0 * NaN is
+            // NaN.
             const bool sound = isfinite(variance);
             const float inverse_spread = rsqrtf(variance + NORM_EPSILON);
             const Part normalised = Part::of([&](int i) { return sound ? centred[i] * inverse_spread : 0; });
@@ -67,7 +72,8 @@ __device__ __forceinline__ void forward_from(ForwardProduct<LAYER>& product, con
                 const int batch_row = block.first_row + row;
                 output.store_tiled(block.saved.halves + LAYERS[LAYER + 1].input, batch_row);
                 normalised.store(block.saved.floats + layer.normalised + batch_row * layer.columns);
-                if (threadIdx.x % 16 == 0) block.saved.floats[layer.inverse_spread + batch_row] = sound ? inverse_spread : 0;
+                if (threadIdx.x % 16 == 0)
+                    block.saved.floats[layer.inverse_spread + batch_row] = sound ? inverse_spread : 0;
             }
         }
         __syncthreads();
@@ -82,11 +88,14 @@ extern "C" __global__ __launch_bounds__(THREADS) void forward(
     Saved saved, float* logits, float* values, Shares* shares) {
     DYNAMIC_SHARED(shared);
     __shared__ Shares half_warp_shares[16];
-    const int pass = blockIdx.x % 3, tile = blockIdx.x / 3, first_row = tile * FORWARD_ROWS;
+    const int pass = blockIdx.x % 3;
+    const int tile = blockIdx.x / 3;
+    const int first_row = tile * FORWARD_ROWS;
     const int input_row = (pass == NOW ? 0 : ROWS) + first_row;
     const ForwardBlock block = {
         pass == TARGET ? target : online,
-        inputs + size_t(FEATURES ? pass * ROWS + first_row : input_row) * LAYERS[0].inner,  // each pass has its own features
+        inputs +
+            size_t(FEATURES ? pass * ROWS + first_row : input_row) * LAYERS[0].inner,  // each pass has its own features
         input_scales + input_row,
         reinterpret_cast<float*>(shared),
         reinterpret_cast<Half*>(shared + sizeof(float) * FORWARD_ROWS * SUMS_STRIDE),
@@ -99,11 +108,13 @@ extern "C" __global__ __launch_bounds__(THREADS) void forward(
     forward_from<0>(first_product, block);
 
     if (pass == TARGET) {
-        // This pass has least to do. It keeps the inputs for the gradient, so that the next batch can be drawn meanwhile.
+        // This pass has least to do. It keeps the inputs for the gradient, so that the next batch can be drawn
+        // meanwhile.
         const uint4* from = reinterpret_cast<const uint4*>(inputs + size_t(first_row) * LAYERS[0].inner);
         uint4* to = reinterpret_cast<uint4*>(saved.halves + LAYERS[0].input + size_t(first_row) * LAYERS[0].inner);
         for (int i = threadIdx.x; i < FORWARD_ROWS * LAYERS[0].inner / 8; i += THREADS) to[i] = from[i];
-        if (threadIdx.x < FORWARD_ROWS) saved.floats[SAVED_INPUT_SCALES + first_row + threadIdx.x] = input_scales[first_row + threadIdx.x];
+        if (threadIdx.x < FORWARD_ROWS)
+            saved.floats[SAVED_INPUT_SCALES + first_row + threadIdx.x] = input_scales[first_row + threadIdx.x];
         return;
     }
 
@@ -113,12 +124,17 @@ extern "C" __global__ __launch_bounds__(THREADS) void forward(
         const Row& drawn = batch[first_row + row];
         const bool valid = drawn.valid;
         const float importance = drawn.importance;
-        const float* row_logits = LOGITS_FIT_SHARED ? block.sums + row * SUMS_STRIDE : block.logits + row * OUTPUT_COLUMNS;
-        const float gap = row_values(row_logits, drawn.legal[0], support, values + (pass * ROWS + first_row + row) * ACTIONS);
+        const float* row_logits =
+            LOGITS_FIT_SHARED ? block.sums + row * SUMS_STRIDE : block.logits + row * OUTPUT_COLUMNS;
+        const float gap =
+            row_values(row_logits, drawn.legal[0], support, values + (pass * ROWS + first_row + row) * ACTIONS);
         sums.importance += importance;
         sums.valid_rows += valid;
         sums.fresh_rows += valid && first_row + row >= PRIORITIZED_ROWS;
-        if (valid && isfinite(gap)) sums.gap += gap, sums.gap_rows += 1;
+        if (valid && isfinite(gap)) {
+            sums.gap += gap;
+            sums.gap_rows += 1;
+        }
     }
     if (pass != NOW) return;
     if (threadIdx.x % 16 == 0) half_warp_shares[threadIdx.x / 16] = sums;

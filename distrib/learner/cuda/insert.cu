@@ -1,8 +1,8 @@
 // Pages enter the pool, a block for each. A row with a number that is not finite stops being valid.
 
 extern "C" __global__ void insert(
-    Pool pool, const Page* pages, const Place* places, int new_pages, Filled filled_after,
-    const float* isv, Filled* filled, Counters* counters, int* groups) {
+    Pool pool, const Page* pages, const Place* places, int new_pages, Filled filled_after, const float* isv,
+    Filled* filled, Counters* counters, int* groups) {
     __shared__ bool seen[PAGE_STEPS + 1];
     const Page& page = pages[blockIdx.x];
     const Place place = places[blockIdx.x];
@@ -16,9 +16,11 @@ extern "C" __global__ void insert(
     }
     for (int step = warp_index(); step <= PAGE_STEPS; step += blockDim.x / 32) {
         bool finite = true;
-        for (int input = lane_index(); input < INPUTS; input += 32) finite &= isfinite(float(page.observations[step][input]));
+        for (int input = lane_index(); input < INPUTS; input += 32)
+            finite &= isfinite(float(page.observations[step][input]));
 #if FLOAT_FRAMES  // which are never stacked
-        for (int pixel = lane_index(); pixel < int(sizeof page.frames[0] / 4); pixel += 32) finite &= isfinite(page.frames[step][pixel]);
+        for (int pixel = lane_index(); pixel < int(sizeof page.frames[0] / 4); pixel += 32)
+            finite &= isfinite(page.frames[step][pixel]);
 #endif
         finite = __all_sync(ALL_LANES, finite);
         if (lane_index() == 0) seen[step] = finite;
@@ -26,15 +28,19 @@ extern "C" __global__ void insert(
     __syncthreads();
 
     for (int step = threadIdx.x; step < PAGE_STEPS; step += blockDim.x) {
-        const bool finite = seen[step] && seen[step + 1] && isfinite(page.rewards[step]) && isfinite(page.log_probs[step]);
+        const bool finite =
+            seen[step] && seen[step + 1] && isfinite(page.rewards[step]) && isfinite(page.log_probs[step]);
         const bool valid = page.valid[step] && finite;
         const float error = page.errors[step];
         if (page.valid[step] && (finite ? !isfinite(error) : int(blockIdx.x) < new_pages))
             atomicAdd(reinterpret_cast<unsigned long long*>(&counters->skipped_new_rows), 1ull);
         resident->valid[step] = valid;
         if (fresh) fresh->valid[step] = valid;
-        pool.errors[place.slot * PAGE_STEPS + step] = !valid ? NO_ERROR : isfinite(error) && error >= 0 ? error : isv[at::new_row_error];
+        pool.errors[place.slot * PAGE_STEPS + step] = !valid                          ? NO_ERROR
+                                                      : isfinite(error) && error >= 0 ? error
+                                                                                      : isv[at::new_row_error];
     }
-    if (threadIdx.x < 2) groups[2 * blockIdx.x + threadIdx.x] = (place.slot * PAGE_STEPS + threadIdx.x * (PAGE_STEPS - 1)) / FANOUT;
+    if (threadIdx.x < 2)
+        groups[2 * blockIdx.x + threadIdx.x] = (place.slot * PAGE_STEPS + threadIdx.x * (PAGE_STEPS - 1)) / FANOUT;
     if (blockIdx.x == 0 && threadIdx.x == 0) *filled = filled_after;
 }

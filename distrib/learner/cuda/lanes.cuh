@@ -28,7 +28,8 @@ __device__ __forceinline__ Number lanes_sum(Number value) {
 template <int LANES = 32>
 __device__ __forceinline__ float lanes_max(float value) {
 #pragma unroll
-    for (int distance = LANES / 2; distance > 0; distance /= 2) value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
     return value;
 }
 
@@ -45,7 +46,8 @@ struct Spread {
     __device__ __forceinline__ static Spread of(Function element_at, float padding) {
         Spread vector;
 #pragma unroll
-        for (int part = 0; part < PARTS; ++part) vector.parts[part] = index(part) < SIZE ? element_at(index(part)) : padding;
+        for (int part = 0; part < PARTS; ++part)
+            vector.parts[part] = index(part) < SIZE ? element_at(index(part)) : padding;
         return vector;
     }
 

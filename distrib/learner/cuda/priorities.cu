@@ -13,15 +13,16 @@ struct Children {
     }
 
     __device__ __forceinline__ float lane_total() const {
-        return ((values[0] + values[1]) + (values[2] + values[3])) + ((values[4] + values[5]) + (values[6] + values[7]));
+        return ((values[0] + values[1]) + (values[2] + values[3])) +
+               ((values[4] + values[5]) + (values[6] + values[7]));
     }
 };
 
-extern "C" __global__ void raise_leaves(
-    Pool pool, const int* groups, int count, const float* alpha, const float* isv) {
+extern "C" __global__ void raise_leaves(Pool pool, const int* groups, int count, const float* alpha, const float* isv) {
     if (warp_in_grid() >= count) return;
     const int group = groups[warp_in_grid()];
-    const float exponent = *alpha, floor = isv[at::priority_floor];
+    const float exponent = *alpha;
+    const float floor = isv[at::priority_floor];
     Children leaves = Children::load(pool.errors, group);
 #pragma unroll
     for (float& leaf : leaves.values) leaf = leaf >= 0 ? __powf(leaf + floor, exponent) : 0;

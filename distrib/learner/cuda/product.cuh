@@ -23,8 +23,11 @@ __device__ __forceinline__ void store_halves(Half* place, float4 values) {
 // Gives the fragment of this number from weight(output, input).
 template <class Function>
 __device__ __forceinline__ uint4 weight_fragment(int number, Function weight) {
-    const int output = number % 32 / 4 * 2, input = number % 4 * 8 + number / 32 * 4;
-    const auto pair = [&](int o, int i) { return to_halves(weight(output + o, input + i), weight(output + o, input + i + 1)); };
+    const int output = number % 32 / 4 * 2;
+    const int input = number % 4 * 8 + number / 32 * 4;
+    const auto pair = [&](int o, int i) {
+        return to_halves(weight(output + o, input + i), weight(output + o, input + i + 1));
+    };
     return make_uint4(pair(0, 0), pair(1, 0), pair(0, 2), pair(1, 2));
 }
 
@@ -36,7 +39,7 @@ template <int INNER, int COLUMNS, int ROW_TILES>
 class Product {
     static constexpr int STEPS = INNER / 32;
     static constexpr int TILES = lesser(ceil_div(COLUMNS / 16, WARPS), 2);  // of 16 columns, for a warp in one pass
-    static constexpr int PASSES = ceil_div(COLUMNS / 16, WARPS * TILES);
+    static constexpr int PASSES = ceil_div(COLUMNS / 16, WARPS* TILES);
     static constexpr int AHEAD = lesser(STEPS, (ROW_TILES <= 2 ? 16 : 8) / TILES);  // steps held in registers
 
     const uint4* weights;
@@ -44,35 +47,43 @@ class Product {
     uint4 held[AHEAD][TILES][2];
     float2 bias[TILES];
 
-    __device__ __forceinline__ static int tile_of(int pass, int tile) { return (pass * TILES + tile) * WARPS + warp_index(); }
+    __device__ __forceinline__ static int tile_of(int pass, int tile) {
+        return (pass * TILES + tile) * WARPS + warp_index();
+    }
 
     // A warp with no tile left repeats the last one, which is cheaper than a branch around each instruction.
-    __device__ __forceinline__ static int read_tile(int pass, int tile) { return min(tile_of(pass, tile), COLUMNS / 16 - 1); }
+    __device__ __forceinline__ static int read_tile(int pass, int tile) {
+        return min(tile_of(pass, tile), COLUMNS / 16 - 1);
+    }
 
     __device__ __forceinline__ void load_step(uint4 (&into)[TILES][2], int pass, int step) {
 #pragma unroll
         for (int tile = 0; tile < TILES; ++tile) {
             const uint4* fragments = weights + (read_tile(pass, tile) * STEPS + step) * 64 + lane_index();
-            into[tile][0] = fragments[0], into[tile][1] = fragments[32];
+            into[tile][0] = fragments[0];
+            into[tile][1] = fragments[32];
         }
     }
 
     __device__ __forceinline__ void start(int pass) {
 #pragma unroll
         for (int tile = 0; tile < TILES; ++tile)
-            bias[tile] = biases ? reinterpret_cast<const float2*>(biases)[read_tile(pass, tile) * 8 + lane_index() / 4] : make_float2(0, 0);
+            bias[tile] = biases ? reinterpret_cast<const float2*>(biases)[read_tile(pass, tile) * 8 + lane_index() / 4]
+                                : make_float2(0, 0);
 #pragma unroll
         for (int step = 0; step < AHEAD; ++step) load_step(held[step], pass, step);
     }
 
-  public:
+   public:
     __device__ __forceinline__ Product(const Half* weights, const float* biases)
         : weights(reinterpret_cast<const uint4*>(weights)), biases(biases) {
         start(0);
     }
 
     static constexpr int OWN_ROWS = 4 * ROW_TILES;  // that one thread has sums of
-    __device__ __forceinline__ static int own_row(int index) { return index / 2 * 8 + lane_index() % 4 * 2 + index % 2; }
+    __device__ __forceinline__ static int own_row(int index) {
+        return index / 2 * 8 + lane_index() % 4 * 2 + index % 2;
+    }
 
     // Calls store(index of own_row, column, sums, biases) for each pair of neighbouring columns.
     template <class Store>
@@ -121,7 +132,9 @@ struct RowPart {
     static constexpr int RUNS = ceil_div(COLUMNS, 64);
     float values[RUNS * 4];
 
-    __device__ __forceinline__ static int column(int element) { return element / 4 * 64 + threadIdx.x % 16 * 4 + element % 4; }
+    __device__ __forceinline__ static int column(int element) {
+        return element / 4 * 64 + threadIdx.x % 16 * 4 + element % 4;
+    }
     __device__ __forceinline__ static bool has(int run) { return COLUMNS % 64 == 0 || column(run * 4) < COLUMNS; }
     __device__ __forceinline__ float& operator[](int element) { return values[element]; }
     __device__ __forceinline__ float operator[](int element) const { return values[element]; }
@@ -134,8 +147,12 @@ struct RowPart {
         RowPart part;
 #pragma unroll
         for (int index = 0; index < RUNS; ++index) {
-            const float4 four = has(index) ? *reinterpret_cast<const float4*>(row + column(index * 4)) : make_float4(0, 0, 0, 0);
-            part[index * 4] = four.x, part[index * 4 + 1] = four.y, part[index * 4 + 2] = four.z, part[index * 4 + 3] = four.w;
+            const float4 four =
+                has(index) ? *reinterpret_cast<const float4*>(row + column(index * 4)) : make_float4(0, 0, 0, 0);
+            part[index * 4] = four.x;
+            part[index * 4 + 1] = four.y;
+            part[index * 4 + 2] = four.z;
+            part[index * 4 + 3] = four.w;
         }
         return part;
     }

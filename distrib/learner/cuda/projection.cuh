@@ -8,7 +8,8 @@ struct Projection {
     bool valid;
 };
 
-__device__ __forceinline__ Projection project(const Spread<ATOMS>& mass, float scaled_return, float discount, Support support) {
+__device__ __forceinline__ Projection
+project(const Spread<ATOMS>& mass, float scaled_return, float discount, Support support) {
     Projection result = {};
     result.valid = __all_sync(ALL_LANES, isfinite(scaled_return) && isfinite(mass[0]));
     if (!result.valid) return result;
@@ -25,7 +26,8 @@ __device__ __forceinline__ Projection project(const Spread<ATOMS>& mass, float s
         const float gift = __shfl_sync(ALL_LANES, mass[giver / 32], giver % 32);
         const float position = __shfl_sync(ALL_LANES, positions[giver / 32], giver % 32);
 #pragma unroll
-        for (int part = 0; part < mass.PARTS; ++part) result.mass[part] += gift * __saturatef(1 - fabsf(position - mass.index(part)));
+        for (int part = 0; part < mass.PARTS; ++part)
+            result.mass[part] += gift * __saturatef(1 - fabsf(position - mass.index(part)));
     }
     return result;
 }

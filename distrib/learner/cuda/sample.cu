@@ -6,15 +6,17 @@ __device__ __forceinline__ unsigned long long mixed(unsigned long long bits) {
     return bits ^ bits >> 31;
 }
 
-__device__ __forceinline__ unsigned long long random_bits(unsigned long long seed, long long step, int row, int stream) {
+__device__ __forceinline__ unsigned long long random_bits(
+    unsigned long long seed, long long step, int row, int stream) {
     constexpr unsigned long long GOLDEN = 0x9E3779B97F4A7C15ull;
     return mixed((row * STREAMS + stream) * GOLDEN + mixed(step * GOLDEN + seed));
 }
 
 extern "C" __global__ void sample(
-    Pool pool, const Filled* filled, const float* isv, const Scale* scales, const Counters* counters, unsigned long long seed,
-    Row* batch, Half* inputs, float* input_scales, int* groups) {
-    const int index = warp_in_grid(), lane = lane_index();
+    Pool pool, const Filled* filled, const float* isv, const Scale* scales, const Counters* counters,
+    unsigned long long seed, Row* batch, Half* inputs, float* input_scales, int* groups) {
+    const int index = warp_in_grid();
+    const int lane = lane_index();
     const long long step = counters->updates + 1;
     if (index >= BATCH) {  // the last warp lists the groups of leaves whose turn it is to follow alpha
         const int filled_groups = max(1, ceil_div(filled->pages * PAGE_STEPS, FANOUT));
@@ -22,7 +24,9 @@ extern "C" __global__ void sample(
             groups[PRIORITIZED_ROWS + turn] = (step * pool.refresh_groups + turn) % filled_groups;
         return;
     }
-    const float gamma = isv[at::gamma], reward_scale = isv[at::reward_scale], beta = isv[at::per_beta];
+    const float gamma = isv[at::gamma];
+    const float reward_scale = isv[at::reward_scale];
+    const float beta = isv[at::per_beta];
 
     int row = 0;
     float priority = 0;
@@ -32,24 +36,32 @@ extern "C" __global__ void sample(
             if (level >= pool.levels) continue;
             const float uniform = unsigned(random_bits(seed, step, index, level) >> 40) * 0x1p-24f;
             const Drawn drawn = draw_child(pool.tree + pool.level_starts[level], row, uniform);
-            row = row * FANOUT + drawn.child, priority = drawn.value;
+            row = row * FANOUT + drawn.child;
+            priority = drawn.value;
         }
     } else {
-        row = pool.slots * PAGE_STEPS + int((random_bits(seed, step, index, 0) >> 32) * (filled->fresh_pages * PAGE_STEPS) >> 32);
+        row = pool.slots * PAGE_STEPS +
+              int((random_bits(seed, step, index, 0) >> 32) * (filled->fresh_pages * PAGE_STEPS) >> 32);
     }
 
     // Lane k looks k steps ahead. The return stops before a row that is not valid, and after one that terminates.
     const Page& page = pool.pages[row / PAGE_STEPS];
-    const int first = row % PAGE_STEPS, ahead = min(first + min(lane, N_STEP - 1), PAGE_STEPS - 1);
-    const float reward = page.rewards[ahead], log_prob = page.log_probs[first];
+    const int first = row % PAGE_STEPS;
+    const int ahead = min(first + min(lane, N_STEP - 1), PAGE_STEPS - 1);
+    const float reward = page.rewards[ahead];
+    const float log_prob = page.log_probs[first];
     const int action = page.actions[first];
     const unsigned ends = __ballot_sync(ALL_LANES, page.terminated[ahead]);
     const unsigned counts = __ballot_sync(ALL_LANES, page.valid[ahead] && first + lane == ahead) & ~(ends << 1);
     const int taken = ~counts ? __ffs(~counts) - 1 : 32;
     const bool valid = taken > 0;
-    float power = 1, discount = 1;
+    float power = 1;
+    float discount = 1;
 #pragma unroll
-    for (int k = 0; k < N_STEP; ++k) power *= k < lane ? gamma : 1, discount *= k < taken ? gamma : 1;
+    for (int k = 0; k < N_STEP; ++k) {
+        power *= k < lane ? gamma : 1;
+        discount *= k < taken ? gamma : 1;
+    }
     const float scaled_return = lanes_sum(lane < taken ? reward * power : 0) * reward_scale;
 
     Row& out = batch[index];
@@ -60,13 +72,19 @@ extern "C" __global__ void sample(
 #pragma unroll
     for (int end = 0; end < 2; ++end) {
         const int at_step = first + end * taken;
-        for (int choice = lane; choice < ACTIONS; choice += 32) out.legal[end][choice] = page.legal[at_step][choice] || !valid;
-        const float scale = stage_observation(page.observations[at_step], scales, valid, inputs + end * (ROWS * LAYERS[0].inner), index);
-        if (FEATURES && end) stage_observation(page.observations[at_step], scales, valid, inputs + 2 * (ROWS * LAYERS[0].inner), index);
+        for (int choice = lane; choice < ACTIONS; choice += 32)
+            out.legal[end][choice] = page.legal[at_step][choice] || !valid;
+        const float scale = stage_observation(
+            page.observations[at_step], scales, valid, inputs + end * (ROWS * LAYERS[0].inner), index);
+        if (FEATURES && end)
+            stage_observation(page.observations[at_step], scales, valid, inputs + 2 * (ROWS * LAYERS[0].inner), index);
         if (lane == 0) input_scales[end * ROWS + index] = scale;
     }
     if (lane == 0) {
-        out.row = row, out.action = action, out.steps = taken, out.valid = valid;
+        out.row = row;
+        out.action = action;
+        out.steps = taken;
+        out.valid = valid;
         out.importance = valid && priority > 0 ? __powf(priority, -beta) : 0;
         out.log_prob = valid ? log_prob : 0;
         out.scaled_return = scaled_return;

@@ -34,7 +34,8 @@ __device__ __forceinline__ void measure_policy(float* isv, const Totals& totals)
     average(isv, at::distill_kl, totals.distill_kl, totals.used_rows);
     if (totals.fresh_rows > 0) {
         const float rms = isv[at::log_ratio_rms];
-        const float square = blended(copysignf(rms * rms, rms), totals.log_ratio_square / totals.fresh_rows, isv[at::signal_rate]);
+        const float square =
+            blended(copysignf(rms * rms, rms), totals.log_ratio_square / totals.fresh_rows, isv[at::signal_rate]);
         isv[at::log_ratio_rms] = copysignf(sqrtf(fabsf(square)), square);
         if (fabsf(totals.ppo_loss) <= LARGEST) isv[at::ppo_loss] = totals.ppo_loss / totals.fresh_rows;
     }
@@ -43,11 +44,15 @@ __device__ __forceinline__ void measure_policy(float* isv, const Totals& totals)
 __device__ __forceinline__ void measure_behaviour(float* isv, const Behaviour& behaviour) {
     if (behaviour.episodes > 0) {
         const float weight = 1 - powf(1 - isv[at::episode_length_rate], behaviour.episodes);
-        isv[at::episode_length] = blended(isv[at::episode_length], behaviour.episode_steps / behaviour.episodes, weight);
+        isv[at::episode_length] =
+            blended(isv[at::episode_length], behaviour.episode_steps / behaviour.episodes, weight);
         if (behaviour.episode_squares <= LARGEST) {
-            const float before = isv[at::episode_return_mean], observed = behaviour.episode_returns / behaviour.episodes;
-            const float mean = isv[at::episode_return_mean] = present(isv[at::episode_return_square]) ? before + weight * (observed - before) : observed;
-            const float square = isv[at::episode_return_square] = blended(isv[at::episode_return_square], behaviour.episode_squares / behaviour.episodes, weight);
+            const float before = isv[at::episode_return_mean];
+            const float observed = behaviour.episode_returns / behaviour.episodes;
+            const float mean = isv[at::episode_return_mean] =
+                present(isv[at::episode_return_square]) ? before + weight * (observed - before) : observed;
+            const float square = isv[at::episode_return_square] =
+                blended(isv[at::episode_return_square], behaviour.episode_squares / behaviour.episodes, weight);
             isv[at::return_variety] = square > 0 ? sqrtf(fmaxf(1 - mean * mean / square, 0)) : 0;
         }
     }

@@ -1,32 +1,44 @@
 // The accounts of simulator.py, a thread for each, and their observations. Money is in doubles, as it is there.
 
 // The page and the row in it that an environment has reached in this rollout.
-__device__ __forceinline__ Page& page_of(Page* pages, const Player& player, int env) { return pages[player.row / PAGE_STEPS * BATCH + env]; }
+__device__ __forceinline__ Page& page_of(Page* pages, const Player& player, int env) {
+    return pages[player.row / PAGE_STEPS * BATCH + env];
+}
 __device__ __forceinline__ int step_of(const Player& player) { return player.row % PAGE_STEPS; }
 
 // Each environment has random numbers for every action, and one more set for itself.
 enum Stream { ATOM_LEVEL, GUMBEL, RANDOM_PICK };
 enum OwnStream { HOLD_START, HOLD_LENGTH, EPISODE_START };
 
-__device__ __forceinline__ unsigned long long bits_for(unsigned long long seed, const Player& player, int env, int action, int stream) {
+__device__ __forceinline__ unsigned long long bits_for(
+    unsigned long long seed, const Player& player, int env, int action, int stream) {
     return random_bits(seed, player.clock, env * (ACTIONS + 1) + action, stream);
 }
 
 __device__ __forceinline__ double sign(double number) { return (number > 0) - (number < 0); }
 
 // Moves the position toward `wanted` on one book. Gives 1 if that closed a trade.
-__device__ __forceinline__ int fill(Account& account, const Tape& tape, const Terms& terms, long long book, double wanted, bool forced) {
-    const double before = account.position, size = fabs(wanted - before);
+__device__ __forceinline__ int fill(
+    Account& account, const Tape& tape, const Terms& terms, long long book, double wanted, bool forced) {
+    const double before = account.position;
+    const double size = fabs(wanted - before);
     if (book == NO_BOOK || wanted == before) return 0;
     const long long first = (2 * book + (wanted > before ? BUY : SELL)) * LEVELS;
-    double offered = 0, reached = 0, value = 0;
+    double offered = 0;
+    double reached = 0;
+    double value = 0;
     for (int level = 0; level < LEVELS && reached < size; ++level) {
         const double further = fmin(offered += tape.sizes[first + level], size);
         value += (further - reached) * tape.prices[first + level];
         reached = further;
     }
-    if (forced) value += (size - reached) * tape.prices[first + LEVELS - 1], reached = size;
-    const double quantity = sign(wanted - before) * reached, fees = terms.fee_per_lot / terms.lot_size * reached + terms.fee_bps * 1e-4 * terms.multiplier * fabs(value);
+    if (forced) {
+        value += (size - reached) * tape.prices[first + LEVELS - 1];
+        reached = size;
+    }
+    const double quantity = sign(wanted - before) * reached;
+    const double fees =
+        terms.fee_per_lot / terms.lot_size * reached + terms.fee_bps * 1e-4 * terms.multiplier * fabs(value);
     value *= sign(wanted - before);
 
     // The unit state.
@@ -49,7 +61,9 @@ __device__ __forceinline__ int fill(Account& account, const Tape& tape, const Te
 }
 
 // Takes the action that is in the page, and completes its row.
-extern "C" __global__ void trade(Tape tape, Terms terms, const float* isv, unsigned long long seed, Account* accounts, Player* players, Sums* all_sums, Page* pages) {
+extern "C" __global__ void trade(
+    Tape tape, Terms terms, const float* isv, unsigned long long seed, Account* accounts, Player* players,
+    Sums* all_sums, Page* pages) {
     const int env = blockIdx.x * blockDim.x + threadIdx.x;
     if (env >= BATCH) return;
     Account account = accounts[env];
@@ -62,42 +76,62 @@ extern "C" __global__ void trade(Tape tape, Terms terms, const float* isv, unsig
     double reward = 0;
     bool ended = false;
     if (valid) {
-        const bool last = account.steps_left == 1, closing = tape.close_books[decision] != NO_BOOK;
-        account.age += account.position != 0, account.since_fill += 1;
-        int closed = fill(account, tape, terms, tape.fill_books[decision], last ? 0 : (page.actions[step] - ACTIONS / 2) * terms.lot_size, last);
+        const bool last = account.steps_left == 1;
+        const bool closing = tape.close_books[decision] != NO_BOOK;
+        account.age += account.position != 0;
+        account.since_fill += 1;
+        int closed = fill(
+            account, tape, terms, tape.fill_books[decision],
+            last ? 0 : (page.actions[step] - ACTIONS / 2) * terms.lot_size, last);
         closed += fill(account, tape, terms, tape.close_books[decision], 0, true);
 
         const double mid = tape.next_mids[decision];
         reward = account.cash + account.position * mid * terms.multiplier - account.equity;
         account.equity += reward;
         account.unrealised = account.position / terms.lot_size * (mid - account.entry_price);
-        account.best = fmax(account.best, account.unrealised), account.worst = fmin(account.worst, account.unrealised);
-        account.steps_left -= 1, account.decision += !closing;
+        account.best = fmax(account.best, account.unrealised);
+        account.worst = fmin(account.worst, account.unrealised);
+        account.steps_left -= 1;
+        account.decision += !closing;
         ended = closing || last;
 
-        player.length += 1, player.discounted = isv[at::gamma] * player.discounted + reward;
-        sums.steps += 1, sums.market_steps += 1, sums.closed_trades += closed;
-        sums.return_high = fmax(sums.return_high, player.discounted), sums.return_low = fmin(sums.return_low, player.discounted);
+        player.length += 1;
+        player.discounted = isv[at::gamma] * player.discounted + reward;
+        sums.steps += 1;
+        sums.market_steps += 1;
+        sums.closed_trades += closed;
+        sums.return_high = fmax(sums.return_high, player.discounted);
+        sums.return_low = fmin(sums.return_low, player.discounted);
         if (ended) {
-            sums.episodes += 1, sums.episode_steps += player.length;
-            sums.episode_returns += account.equity, sums.episode_squares += account.equity * account.equity;
-            player.length = 0, player.discounted = 0;
+            sums.episodes += 1;
+            sums.episode_steps += player.length;
+            sums.episode_returns += account.equity;
+            sums.episode_squares += account.equity * account.equity;
+            player.length = 0;
+            player.discounted = 0;
         }
     } else {
         account = {};
         account.decision = (bits_for(seed, player, env, ACTIONS, EPISODE_START) >> 32) * tape.decisions >> 32;
         account.steps_left = terms.episode_steps;
     }
-    page.rewards[step] = reward, page.terminated[step] = ended, page.valid[step] = valid, page.labels[step] = tape.labels[decision];
+    page.rewards[step] = reward;
+    page.terminated[step] = ended;
+    page.valid[step] = valid;
+    page.labels[step] = tape.labels[decision];
     accounts[env] = account;
-    player.resetting = ended, player.row += 1, player.clock += 1;
+    player.resetting = ended;
+    player.row += 1;
+    player.clock += 1;
 }
 
-__device__ __forceinline__ double account_feature(int input, const Account& account, const Tape& tape, const Terms& terms) {
+__device__ __forceinline__ double account_feature(
+    int input, const Account& account, const Tape& tape, const Terms& terms) {
     const double unit = terms.lot_size * terms.multiplier;
     switch (input) {
         case feature::position: return account.position / terms.lot_size;
-        case feature::entry_distance: return account.position != 0 ? tape.mids[account.decision] - account.entry_price : 0;
+        case feature::entry_distance:
+            return account.position != 0 ? tape.mids[account.decision] - account.entry_price : 0;
         case feature::episode_profit: return account.equity / unit;
         case feature::episode_fees: return account.fees / unit;
         case feature::trade_age: return log1pf(account.age);
@@ -113,16 +147,19 @@ __device__ __forceinline__ double account_feature(int input, const Account& acco
 // `encoding` is null, except in a run of format 1, whose pages hold scaled observations.
 // One that begins a page also ends the page before. The buffer has a page more than a rollout, for the last.
 extern "C" __global__ void observe(
-    Tape tape, Terms terms, const float* encoding, const Scale* scales, const Account* accounts, const Player* players, Page* pages, Half* inputs, float* input_scales) {
+    Tape tape, Terms terms, const float* encoding, const Scale* scales, const Account* accounts, const Player* players,
+    Page* pages, Half* inputs, float* input_scales) {
     const int env = warp_in_grid();
     if (env >= BATCH) return;
     const Account& account = accounts[env];
     const int step = step_of(players[env]);
     Page* const page = &page_of(pages, players[env], env);
     for (int input = lane_index(); input < INPUTS; input += 32) {
-        const float raw = input < feature::COUNT ? float(account_feature(input, account, tape, terms))
-                                                 : tape.features[account.decision * (INPUTS - feature::COUNT) + input - feature::COUNT];
-        const float stored = encoding ? clamped((raw - encoding[input]) / encoding[INPUTS + input], -SCALED_LIMIT, SCALED_LIMIT) : raw;
+        const float raw = input < feature::COUNT
+                              ? float(account_feature(input, account, tape, terms))
+                              : tape.features[account.decision * (INPUTS - feature::COUNT) + input - feature::COUNT];
+        const float stored =
+            encoding ? clamped((raw - encoding[input]) / encoding[INPUTS + input], -SCALED_LIMIT, SCALED_LIMIT) : raw;
         page->observations[step][input] = stored;
         if (step == 0 && players[env].row > 0) page[-BATCH].observations[PAGE_STEPS][input] = stored;
     }
@@ -133,5 +170,8 @@ extern "C" __global__ void observe(
 
 extern "C" __global__ void begin_rollout(Player* players, Sums* sums) {
     const int env = blockIdx.x * blockDim.x + threadIdx.x;
-    if (env < BATCH) players[env].row = 0, sums[env] = {};
+    if (env < BATCH) {
+        players[env].row = 0;
+        sums[env] = {};
+    }
 }
