@@ -113,6 +113,7 @@ SLOTS: tuple[Slot, ...] = (
     Slot(10, "learning_rate", "target", 1e-3, "Adam's step size; by default smaller for a network with a layer of over 128 inputs", _UNIT),
     Slot(16, "cooldown", "target", 0.7, "Share of the run, at its end, over which the step size falls to a fiftieth", _UNIT),
     Slot(17, "planned_updates", "state", 0, "Updates that the step budget pays for; 0 if unknown"),
+    Slot(7, "update_offset", "state", 0, "Added to update_step to give the updates that the steps so far would pay for now; not 0 once a resume has changed their price"),
     Slot(18, "weight_decay", "target", 0.2, "Share of a weight matrix that an update takes away, over the step size", _UNIT),
     Slot(19, "gap_widening", "target", 0.7, "Share of an action's gap to the best one that is taken off its target", Range(0, 1, open_high=True)),
     Slot(8, "gap_warmup", "target", 2000, "Updates over which gap_widening rises from nothing", Range(1, 1e9)),

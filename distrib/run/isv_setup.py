@@ -32,6 +32,17 @@ def isv_for(plan: Plan, values: Isv) -> Isv:
     return isv.changed(values, changes)
 
 
+def isv_at_start(plan: Plan, values: Isv, steps: int, updates: int) -> Isv:
+    """`isv_for`, for a learner that starts after so many steps and updates.
+
+    The step size follows the share of the budget that is spent, and the device counts that in updates. A resume can
+    change what a step pays for, so the offset restates the updates so far at the present price.
+    """
+    values = isv_for(plan, values)
+    values[at.update_offset] = math.floor(_updates_paid_by(steps, plan)) - updates
+    return values
+
+
 def _updates_paid_by(steps: int, plan: Plan) -> float:
     settings = plan.settings
     return max(steps - settings.learning_starts, 0) * settings.replay_ratio / settings.batch

@@ -24,7 +24,7 @@ from distrib.pending import Link, WorkerLost
 from distrib.replay.pages import selected
 from distrib.replay.rotation import Rotation
 from distrib.replay.store import Store
-from distrib.run.isv_setup import isv_for
+from distrib.run.isv_setup import isv_at_start, isv_for
 from distrib.run.plan import Plan, most_pages_per_env
 from distrib.run.schedule import Rules, Schedule
 from distrib.run.seeds import Stream, integer_seed, seeds
@@ -79,7 +79,9 @@ class LearnerWorker:
                 State.initial(weights, isv.defaults(), spaces.first_scales()), 0, RunningTotals(), range(0)
             )
         self._plan, self._start, self._shapes = plan, record, plan.shapes(choice.pool_bytes)
-        state = replace(record.state, isv=isv_for(plan, record.state.isv))
+        state = replace(
+            record.state, isv=isv_at_start(plan, record.state.isv, record.steps, record.state.counters.updates)
+        )
         backend = choice.make(self._shapes, state, integer_seed(settings.seed, Stream.BATCHES))
         scaler = None
         if len(state.scales):

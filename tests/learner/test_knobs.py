@@ -129,3 +129,8 @@ def test_an_illegal_action_is_never_the_target(make_backend):
 def test_the_step_size_falls_over_the_last_share_of_the_planned_updates(updated, planned, cooldown, share):
     state = updated(planned_updates=planned, cooldown=cooldown, weight_decay=0)[0].state()
     assert np.abs(state.weights - make_state(SHAPES).weights).max() == pytest.approx(0.001 * share, rel=0.02)
+
+
+def test_the_step_size_counts_the_offset_of_a_resume_among_the_updates(updated):
+    state = updated(planned_updates=1000, cooldown=1, update_offset=749, weight_decay=0)[0].state()
+    assert np.abs(state.weights - make_state(SHAPES).weights).max() == pytest.approx(0.001 / 4, rel=0.02)

@@ -1,10 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from distrib import DistribError, Settings, isv
 from distrib.envs.environment import find
-from distrib.run.isv_setup import isv_for
+from distrib.learner.cpu.adam import step_size
+from distrib.run.isv_setup import isv_at_start, isv_for
 from distrib.run.plan import make_plan
 from tests.local_run import LAPTOP
 
@@ -56,3 +58,20 @@ def test_a_longer_run_goes_over_its_rows_fewer_times_unless_told_otherwise():
     ratios = [plan_for(steps=steps).pace.replay_ratio for steps in (10**4, 500_000, 2 * 10**6, 10**9)]
     assert ratios == [16, 16, 8, 4]
     assert plan_for(steps=10**9, replay_ratio=32).pace.replay_ratio == 32
+
+
+def test_setting_the_isv_up_again_before_the_first_update_changes_nothing():
+    plan = plan_for(hidden=512)
+    once = isv_for(plan, isv.defaults())
+    np.testing.assert_array_equal(isv_for(plan, once), once)
+
+
+@pytest.mark.parametrize("change", [{}, {"batch": 512}, {"replay_ratio": 4}, {"batch": 32}])
+def test_after_a_resume_the_step_size_follows_the_share_of_the_budget_that_is_spent(change):
+    first, second = plan_for(steps=10**6), plan_for(steps=2 * 10**6, **{"replay_ratio": 11.3, **change})
+    values = isv_for(first, isv.defaults())
+    done = values[isv.at.update_step] = int(values[isv.at.planned_updates])
+    values = isv_at_start(second, values, 10**6, done)
+    to_come = 10**6 * second.settings.replay_ratio / second.settings.batch
+    sizes = [step_size(values, done + int(share * to_come)) for share in (0, 0.5, 1)]
+    assert sizes == pytest.approx([0.001 * 0.5 / 0.7, 0.001 * 0.25 / 0.7, 2e-5], rel=0.01)

@@ -51,4 +51,5 @@ def adam(state: State, gradient: Floats, online: Parameters) -> None:
 def step_size(isv: Isv, update: int) -> float:
     """Large steps learn fast, but leave the greedy policy jittering. So they shrink as the run ends."""
     rate, planned, share = (float(isv[slot]) for slot in (at.learning_rate, at.planned_updates, at.cooldown))
-    return rate * min(max((planned - update) / (planned * share), COLDEST), 1) if planned * share > 0 else rate
+    left = planned - (update + float(isv[at.update_offset]))
+    return rate * min(max(left / (planned * share), COLDEST), 1) if planned * share > 0 else rate

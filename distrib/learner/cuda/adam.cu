@@ -5,7 +5,8 @@
 __device__ __forceinline__ float step_size(const float* isv, float update) {
     const float planned = isv[at::planned_updates];
     const float cooling = planned * isv[at::cooldown];
-    const float warmth = cooling > 0 ? clamped((planned - update) / cooling, COLDEST, 1.f) : 1;
+    const float left = planned - (update + isv[at::update_offset]);
+    const float warmth = cooling > 0 ? clamped(left / cooling, COLDEST, 1.f) : 1;
     return isv[at::learning_rate] * warmth;
 }
 
