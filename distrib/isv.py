@@ -32,7 +32,7 @@ class Range:
     def __contains__(self, value: float) -> bool:
         if not self.low <= value <= self.high:
             return False
-        stored = np.float32(value)  # which can round onto an open end
+        stored = np.float32(value)  # rounding to float32 can land on an open end
         return not ((self.open_low and stored == self.low) or (self.open_high and stored == self.high))
 
     def __str__(self) -> str:
@@ -260,7 +260,7 @@ def named(isv: Isv) -> dict[str, float]:
 
 
 def from_named(values: Mapping[str, float]) -> Isv:
-    """The reverse of `named`. A slot that is missing, as one added since would be, takes its default."""
+    """Builds an ISV from values by name. A slot that is missing, as one added since would be, takes its default."""
     isv = defaults()
     for name in values.keys() & BY_NAME.keys():
         isv[BY_NAME[name].index] = values[name]

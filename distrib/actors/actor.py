@@ -28,10 +28,10 @@ class ActorSpec:
     page_format: PageFormat
     envs: int
     actors: int = 1
-    policy_share: float = 0.25  # of the run's environments, that act by the policy head
+    policy_share: float = 0.25  # the share of the run's environments that act by the policy head
 
     def by_policy(self, index: int) -> Mask:
-        """Which of one actor's environments those are. They are spread evenly over the run's."""
+        """Marks this actor's environments that act by the policy head. Those are spread evenly over the run's."""
         return np.diff(np.floor((index * self.envs + np.arange(self.envs + 1)) * self.policy_share)) > 0
 
     def rungs(self, index: int) -> Floats:
@@ -44,7 +44,7 @@ class Actor:
         self._rng = np.random.default_rng(seed)
         self._by_policy, self._wandering = spec.by_policy(index), Wandering(spec.rungs(index))
         self._tally, self._gate = Tally(spec.envs), environment.gate()
-        self._ended = np.zeros(spec.envs, bool)  # in the latest step
+        self._ended = np.zeros(spec.envs, bool)  # whose episodes ended in the latest step
         self._resetting = self._ended  # the next step only resets these
         env_seed = int(self._rng.integers(2**31 - spec.envs))
         self._generators = GlobalGenerators(env_seed)

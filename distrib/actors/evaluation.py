@@ -1,4 +1,4 @@
-"""What some whole episodes of one policy came to."""
+"""The returns and lengths of one policy's episodes, and their statistics."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-PRECISION = 0.05  # of a thorough evaluation: its standard error, over the gap between its mean and random play's
+# A thorough evaluation ends once its standard error is this share of the gap from its mean to random play's.
+PRECISION = 0.05
 
 
 @dataclass(frozen=True)

@@ -23,22 +23,22 @@ from distrib.model.argmax import Mask
 from distrib.model.policy import Policy
 from distrib.threads import one_thread
 
-STEP_CAP = 27_000  # for an environment with no time limit; the customary cap of an Atari episode
+STEP_CAP = 27_000  # caps episodes that have no time limit; it is the customary cap for Atari
 MOST_COPIES = 50
 MOST_EPISODES = 100_000
-_FEWEST_FOR_AN_ERROR = 10  # episodes, before a standard error is trusted to end an evaluation
-_RANDOM_SHARE = 0.25  # of a thorough evaluation's time, for the first episodes of random play
+_FEWEST_FOR_AN_ERROR = 10  # episodes needed before a standard error is trusted to end an evaluation
+_RANDOM_SHARE = 0.25  # the share of a thorough evaluation's time that the first random episodes may take
 
 T = TypeVar("T")
-Work = Generator[None, None, T]  # it yields wherever a slice may end
+Work = Generator[None, None, T]  # a job that yields wherever a slice may end
 Player = Callable[[NDArray[Any], Mask], Actions]
 
 
 @dataclass(frozen=True)
 class Thoroughness:
-    """To go on beyond the episodes asked for, until the mean is precise."""
+    """Asks an evaluation to go on beyond the requested episodes, until the mean is precise."""
 
-    seconds: float  # at most
+    seconds: float  # the most time to spend on that
     rival: Policy | None = None  # an earlier policy, which then plays the same episodes if its mean was higher
     rival_mean: float = -math.inf
 
@@ -46,7 +46,7 @@ class Thoroughness:
 @dataclass(frozen=True)
 class Request:
     policy: Policy
-    heads: tuple[Head, ...]  # of which the better is taken
+    heads: tuple[Head, ...]  # each is played, and the better is taken
     episodes: int
     seed: int  # of the first episode; the others count on from it
     patience: float = math.inf  # seconds, after which fewer episodes will do
@@ -71,11 +71,11 @@ class Evaluator:
         self._seconds_before = self._slice_started = 0.0
 
     def begin(self, request: Request) -> None:
-        """Drops any evaluation that is under way."""
+        """Starts an evaluation, and drops any that is under way."""
         self._work, self._generators = self._evaluate(request), GlobalGenerators(request.seed)
 
     def advance(self, seconds: float) -> Result | None:
-        """Gives the result once, in the slice that completes it."""
+        """Plays for about `seconds`. Returns the result from the slice that completes it, and None from any other."""
         if self._work is None:
             return None
         with self._generators.installed(), one_thread():
@@ -94,7 +94,7 @@ class Evaluator:
         return None
 
     def evaluate(self, policy: Policy, episodes: int, seed: int, patience: float = math.inf) -> Evaluation:
-        """All in one slice."""
+        """Runs a whole evaluation in one slice."""
         self.begin(Request(policy, (policy._head,), episodes, seed, patience))
         result = self.advance(math.inf)
         assert result
@@ -138,7 +138,11 @@ class Evaluator:
     def _until_precise(
         self, policy: Policy, episodes: Episodes, seed: int, seconds: float
     ) -> Work[tuple[Episodes, Evaluation | None]]:
-        """Plays half as many again, of the policy or at random, whichever is less sure. Gives both."""
+        """Adds episodes until the policy's mean is precise, or the time runs out.
+
+        Each round adds half as many again, of the policy or of random play, whichever is less sure. Returns the
+        policy's episodes, and the evaluation of random play.
+        """
         deadline, rng = self._clock() + seconds, np.random.default_rng(seed)
 
         def wander(inputs: NDArray[Any], legal: Mask) -> Actions:
@@ -160,7 +164,7 @@ class Evaluator:
         return episodes, self._summed_up(wandered) if len(wandered) else None
 
     def _play(self, player: Player, seed: int, count: int, seconds: float, finishes_one: bool = True) -> Work[Episodes]:
-        """`count` episodes, or the first so many of them if the time runs out.
+        """Plays `count` episodes, or fewer if the time runs out.
 
         An episode that is counted has been played to its end, and so has every one before it. Taking whichever end
         first would favour short ones.
@@ -174,7 +178,7 @@ class Evaluator:
     def _round(
         self, player: Player, seed: int, count: int, started: float, seconds: float, finishes_one: bool
     ) -> Work[Episodes]:
-        """An episode in each copy. Once half the time is gone, copies that can step apart finish one by one."""
+        """Plays an episode in each copy. Once half the time is gone, copies that can step apart finish one by one."""
         assert self._batch
         batch, spaces = self._batch, self._environment.spaces
         view, episodes, count = batch.reset(seed), Episodes.zeros(batch.count), min(count, batch.count)

@@ -21,4 +21,4 @@ class GpuActor:
         return self._actor.rollout(snapshot, pages_per_env)
 
     def close(self) -> None:
-        """Its environments hold nothing but memory, which goes with the process."""
+        """Does nothing: the environments hold only memory, which is freed with the process."""

@@ -19,7 +19,10 @@ class Tally:
         self._sums["non_greedy_actions"] += int(np.count_nonzero(by_thompson & non_greedy))
 
     def step(self, valid: Mask, rewards: Floats, terminated: Mask, ended: Mask, gamma: float) -> None:
-        """The running discounted return lives through a time limit, as the values that it bounds do."""
+        """Adds one step to the sums.
+
+        The running discounted return carries on through a time limit, as the values that it bounds do.
+        """
         sums = self._sums
         rewards = np.where(valid & (np.abs(rewards) <= np.finfo(np.float32).max), rewards, 0)
         self._returns += rewards
@@ -35,6 +38,6 @@ class Tally:
             self._returns[ended] = self._lengths[ended] = self._discounted[terminated] = 0
 
     def take(self) -> Behaviour:
-        """The sums since the last call, but for the steps, which are counted in the pages."""
+        """Returns the sums since the last call. `steps` is left at 0, as steps are counted in the pages."""
         behaviour, self._sums = Behaviour(**self._sums), asdict(Behaviour())
         return behaviour

@@ -10,11 +10,14 @@ from distrib.model.acting import Actions, pick
 from distrib.model.argmax import Mask
 from distrib.model.network import Floats
 
-LADDER_SPAN = 7  # the last rung is the first to the power of 1 + this
+LADDER_SPAN = 7  # the last environment's ε is the first's to the power of 1 + this
 
 
 class Wandering:
-    """A hold lasts at least n steps with a chance of 1/n. Single random steps undo each other; long ones travel."""
+    """Replaces some actions with random ones, each held for at least n steps with a chance of 1/n.
+
+    Single random steps undo each other, while long holds travel.
+    """
 
     def __init__(self, rungs: Floats) -> None:
         """rungs [envs]: each environment's place among all of the run's, from 0 to 1."""
@@ -22,7 +25,10 @@ class Wandering:
         self._held, self._steps_left = np.zeros((2, len(rungs)), np.intp)
 
     def over(self, actions: Actions, legal: Mask, ended: Mask, isv: Isv, rng: np.random.Generator) -> Actions:
-        """`actions`, with some replaced. A hold stops with its episode, or when its action is no longer legal."""
+        """Returns `actions`, with some replaced by held random ones.
+
+        A hold stops with its episode, or when its action is no longer legal.
+        """
         going_on = (self._steps_left > 1) & ~ended & legal[np.arange(len(legal)), self._held]
         self._steps_left = (self._steps_left - 1) * going_on
         starting = np.flatnonzero(~going_on & (rng.random(len(actions)) < start_chances(self._rungs, isv)))
@@ -33,7 +39,7 @@ class Wandering:
 
 
 def start_chances(rungs: Floats, isv: Isv) -> NDArray[np.floating] | float:
-    """That give each environment its share of random steps, if no hold is cut short."""
+    """The chances of starting a hold that give each environment its share of random steps, if none is cut short."""
     share, longest = isv[at.random_share], int(isv[at.random_hold])
     if isv[at.random_ladder] > 0:
         share = np.maximum(share, isv[at.random_ladder] ** (1 + LADDER_SPAN * rungs))

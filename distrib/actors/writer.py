@@ -12,20 +12,26 @@ from distrib.replay.pages import PageFormat, Pages, joined, selected
 
 
 class PageWriter:
-    """Has an open page for each environment. They fill at one pace, unless some are given rows that others are not."""
+    """Keeps an open page for each environment.
+
+    The pages fill at one pace, unless some environments are given rows that others are not.
+    """
 
     def __init__(self, page_format: PageFormat, by_policy: Mask, observations: NDArray[Any], legal: Mask) -> None:
         self._format = page_format
         self._open = page_format.blank(len(by_policy))
         self._open["by_policy"] = by_policy
         self._everyone = np.arange(len(by_policy))
-        self._rows, self._ages = np.zeros((2, len(by_policy)), np.intp)  # in the open page; steps since a reset
+        self._rows, self._ages = np.zeros((2, len(by_policy)), np.intp)  # rows in the open page; steps since a reset
         self._full: deque[Pages] = deque()
         self.full_pages = 0
         self._put(self._everyone, observations, legal)
 
     def add(self, row: Mapping[str, Any], observations: NDArray[Any], legal: Mask, only: Mask | None = None) -> None:
-        """A row for each environment, by field, and what it led to. A row that is not valid leads to a new episode."""
+        """Appends a row, given by field, to each environment's page, with the observation that it led to.
+
+        A row that is not valid leads to a new episode.
+        """
         envs = self._everyone
         if only is not None:
             envs, observations, legal = envs[only], observations[only], legal[only]
@@ -42,7 +48,7 @@ class PageWriter:
             self._put(envs[is_full], observations[is_full], legal[is_full])
 
     def take(self, count: int) -> Pages:
-        """The oldest full pages."""
+        """Removes and returns the oldest `count` full pages."""
         pages = joined(*self._full)
         self._full, self.full_pages = deque([pages[count:].copy()]), self.full_pages - count
         return pages[:count]

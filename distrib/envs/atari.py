@@ -16,7 +16,10 @@ _MOST_NO_OPS = 30
 
 
 def register_for(name: str) -> None:
-    """For an id that is not registered. ale-py adds its games when it is imported, which is too slow to do always."""
+    """Imports ale-py, in case an unregistered id is one of its games.
+
+    The import registers the games, and is too slow to do always.
+    """
     if re.search(r"^ALE/|NoFrameskip", name):
         _require(name, "ale_py")
     with suppress(ImportError):
@@ -29,7 +32,10 @@ def shows_screen(spec: EnvSpec) -> bool:
 
 
 def preprocessed(spec: EnvSpec) -> gym.Env[Any, Any]:
-    """Up to 30 no-ops, 4 frames a step, 84 × 84 in grey, and a stack of 4. Sticky actions are as the id has them."""
+    """Makes a game with up to 30 no-ops, 4 frames a step, 84 × 84 in grey, and a stack of 4.
+
+    Sticky actions are as the id has them.
+    """
     ale_py = _require(spec.id, "ale_py")
     _require(spec.id, "cv2")
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -37,7 +43,7 @@ def preprocessed(spec: EnvSpec) -> gym.Env[Any, Any]:
     has_no_op = game.get_wrapper_attr("get_action_meanings")()[0] == "NOOP"
     env: gym.Env[Any, Any] = AtariPreprocessing(game, noop_max=_MOST_NO_OPS * has_no_op)
     env = FrameStackObservation(env, STACK)
-    return TimeLimit(env, spec.max_episode_steps) if spec.max_episode_steps else env  # of steps, and not of frames
+    return TimeLimit(env, spec.max_episode_steps) if spec.max_episode_steps else env  # counts steps, not frames
 
 
 def _require(name: str, module: str) -> Any:

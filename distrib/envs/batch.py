@@ -23,13 +23,16 @@ class View:
     observations: Any  # nested like the space, with the environments along the first axis of each leaf
     info_masks: ArrayLike | None = None
     fetched_masks: ArrayLike | None = None  # from `action_masks()`, or from an observation that a wrapper hides
-    info: dict[str, Any] = field(default_factory=dict)  # of a vector environment
+    info: dict[str, Any] = field(default_factory=dict)  # as a vector environment gives it
 
     def encoded(self, spaces: Spaces) -> NDArray[Any]:
         return spaces.encode_batch(self.observations, self.count)
 
     def legal(self, spaces: Spaces) -> Mask:
-        """[count, actions]. A policy that was trained without fetched masks is played without them."""
+        """The legal actions, [count, actions].
+
+        A policy that was trained without fetched masks is played without them.
+        """
         fetched = self.fetched_masks if spaces.masked else None
         masks = self.info_masks, fetched, spaces.masks_in(self.observations, (self.count,))
         return legal_under(masks, self.count, spaces.actions)
@@ -49,7 +52,10 @@ class Step:
 
 
 class Batch(Protocol):
-    """Unless a step has a `restart`, an episode's end is followed by a step that ignores its action, and resets."""
+    """Environments that step together.
+
+    Unless a step has a `restart`, an episode's end is followed by a step that ignores its action, and resets.
+    """
 
     count: int
     observation_space: gym.Space[Any]  # of one environment
@@ -59,7 +65,7 @@ class Batch(Protocol):
     def reset(self, seed: int) -> View: ...
 
     def step(self, actions: NDArray[np.intp], wanted: Mask | None = None) -> Step:
-        """Environments that are not `wanted` may be left as they are, to save time."""
+        """Steps the environments. Those that are not `wanted` may be left as they are, to save time."""
 
     def close(self) -> None: ...
 
@@ -73,7 +79,7 @@ def leaves(space: gym.Space[Any], path: Path = ()) -> Iterator[tuple[Path, gym.S
 
 
 def nested(values: dict[Path, Any]) -> Any:
-    """Leaves by their paths -> dicts that those paths lead through."""
+    """Builds nested dicts from leaves that are keyed by their paths."""
     if () in values:
         return values[()]
     root: dict[str | int, Any] = {}

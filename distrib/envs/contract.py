@@ -22,7 +22,7 @@ _SHARED = (
 def check_arguments(factory: Callable[..., Any], name: str, given: Mapping[str, Any]) -> None:
     try:
         signature = inspect.signature(factory)
-    except (TypeError, ValueError):  # compiled code need not have one
+    except (TypeError, ValueError):  # compiled code need not have a signature
         return
     try:
         signature.bind(**given)
@@ -84,7 +84,7 @@ def step_results(results: Any) -> tuple[Any, Any, Any, Any, Any]:
 
 
 def one_number(value: Any, name: str) -> float:
-    """Also from an array or a tensor of any shape that has one element."""
+    """Converts a number, or an array or tensor of any shape with one element, to a float."""
     try:
         return float(value.item() if hasattr(value, "item") else np.asarray(value).item() + 0)
     except (TypeError, ValueError, RuntimeError):

@@ -39,7 +39,7 @@ class Copies:
 
     @classmethod
     def made_by(cls, factory: Callable[[], Any], count: int) -> Self:
-        """If one cannot be made, those before it are closed."""
+        """Makes `count` copies. If one cannot be made, those before it are closed."""
         with ExitStack() as opened:
             envs: list[gym.Env[Any, Any]] = []
             while len(envs) < count:
@@ -81,14 +81,17 @@ class Copies:
         return Step(self._view(), rewards, terminated, truncated)
 
     def close(self) -> None:
-        """Every copy, even if one of them raises."""
+        """Closes every copy, even if one of them raises."""
         with ExitStack() as closing:
             for env in self.envs:
                 closing.callback(env.close)
             self.envs = []
 
     def _note(self, place: int, observation: Any, info: Any, is_terminal: bool = False) -> None:
-        """A terminal state has no actions, so `action_masks()` need not work there."""
+        """Records one copy's observation and masks.
+
+        A terminal state has no actions, so `action_masks()` need not work there, and is not called.
+        """
         self._observations[place] = observation
         self._info_masks[place] = masks.in_info(info) if info else None
         if fetch := self._fetchers[place]:
@@ -115,7 +118,7 @@ class Copies:
 
 
 def _seed_what_reset_may_miss(env: gym.Env[Any, Any], seed: int) -> None:
-    """For an environment that samples its own spaces, or whose reset does not pass its seed on to Gymnasium's."""
+    """Seeds an environment that samples its own spaces, or whose reset does not pass its seed on to Gymnasium's."""
     inner, (for_env, for_observations, for_actions) = env.unwrapped, np.random.SeedSequence(seed).generate_state(3)
     if getattr(inner, "_np_random", True) is None:
         inner.np_random = np.random.default_rng(for_env)

@@ -16,7 +16,7 @@ MOST_ACTIONS = 4096
 
 
 def describe(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> Spaces:
-    """All that the spaces alone tell. Playing the environment shows the rest."""
+    """Describes an environment as far as its spaces alone tell. Playing it shows the rest."""
     if not isinstance(action_space, gym.spaces.Discrete):
         raise DistribError(f"distrib needs a Discrete action space, and this environment's is {action_space}.")
     found = [(_part(leaf, path), image_in(leaf)) for path, leaf in leaves(observation_space)]

@@ -8,7 +8,7 @@ import numpy as np
 
 
 class GlobalGenerators:
-    """One owner's seeded state of both. It is in place only while that owner steps its environments."""
+    """One owner's seeded state of both global generators, in place only while that owner steps its environments."""
 
     def __init__(self, seed: int) -> None:
         self._states = np.random.RandomState(seed % 2**32).get_state(), random.Random(seed).getstate()

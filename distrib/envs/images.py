@@ -16,7 +16,10 @@ _MOST_STEPS, _ENOUGH_CHANGES = 256, 8  # to tell a stack of frames from an image
 
 
 def image_in(space: gym.Space[Any]) -> Image | None:
-    """Two axes make an image only if they hold bytes: a matrix of floats is more often a table."""
+    """The image that a space holds, or None.
+
+    Two axes make an image only if they hold bytes: a matrix of floats is more often a table.
+    """
     if not isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
         return None
     is_binary = isinstance(space, gym.spaces.MultiBinary)
@@ -41,7 +44,10 @@ def image_in(space: gym.Space[Any]) -> Image | None:
 
 
 class StackWatch:
-    """Whether an image is a stack of frames. Wrappers can hide a stack, so the images themselves are watched."""
+    """Finds out whether an image is a stack of frames.
+
+    Wrappers can hide a stack, so the images themselves are watched.
+    """
 
     def __init__(self, image: Image) -> None:
         self._image = image

@@ -21,7 +21,10 @@ _NEED_NO_IMPORT = {"gymnasium", "ale_py", "distrib", "__main__", *sys.stdlib_mod
 
 
 def look_up(name: str, modules: Sequence[str] = ()) -> Source:
-    """A Gymnasium id, `module:id` or `module:callable`. `modules` are imported in turn until an id is registered."""
+    """Resolves a Gymnasium id, `module:id` or `module:callable`.
+
+    or `module:callable`. `modules` are imported in turn until an id is registered.
+    """
     module_name, _, rest = name.rpartition(":")
     known = []
     if module_name:
@@ -51,7 +54,7 @@ def look_up(name: str, modules: Sequence[str] = ()) -> Source:
 
 
 def registering_modules(spec: EnvSpec) -> tuple[str, ...]:
-    """Those whose import may register this id in another process, the likeliest first.
+    """The modules whose import may register this id in another process, the likeliest first.
 
     Gymnasium does not record who called `register`. Mostly it is the package of the entry point. Otherwise it is a
     loaded module that uses Gymnasium, and whose source has the id.

@@ -31,7 +31,7 @@ def make_batch(source: Source, count: int) -> Batch:
 
 
 def check_callable(source: Source, name: str) -> None:
-    """That it can be called with what distrib gives it, and makes an environment of Gymnasium's."""
+    """Checks that `source` can be called with what distrib gives it, and makes a Gymnasium environment."""
     if not isinstance(source, EnvSpec):
         contract.check_arguments(source, name, {"num_envs": 1} if _makes_vectors(source) else {})
     elif not _has_own_vector(source) and not atari.shows_screen(source):
@@ -42,7 +42,10 @@ def check_callable(source: Source, name: str) -> None:
 
 
 def check_makes_new_ones(source: Source, closed: Batch) -> None:
-    """Makes a second environment after the first is closed, as there may be a licence for only one."""
+    """Checks that `source` makes a new environment each time.
+
+    The second is made after the first is closed, as there may be a licence for only one.
+    """
     if not isinstance(closed, Copies) or (isinstance(source, EnvSpec) and atari.shows_screen(source)):
         return
     if inspect.isclass(_creator(source)) and len(closed.layers) == 1:
@@ -79,7 +82,10 @@ def _makes_vectors(factory: Factory) -> bool:
 
 
 def _has_own_vector(spec: EnvSpec) -> bool:
-    """ale-py's is left out: it does its own preprocessing, and cannot show the RAM."""
+    """Whether the id has a vector environment of its own that distrib can use.
+
+    ale-py's does not count: it does its own preprocessing, and cannot show the RAM.
+    """
     point = spec.vector_entry_point
     return point is not None and not spec.additional_wrappers and not str(point).startswith("ale_py")
 

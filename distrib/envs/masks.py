@@ -15,7 +15,7 @@ from distrib.envs.batch import Path, leaves
 from distrib.errors import DistribError
 from distrib.model.acting import MASK_FORM
 
-NAMES = ("action_mask", "action_masks")  # of a key in an info or an observation, or of a method
+NAMES = ("action_mask", "action_masks")  # what a mask is called: as a key of an info or an observation, or as a method
 
 Fetch = Callable[[], Any]
 
@@ -26,7 +26,7 @@ def in_info(info: Mapping[str, Any]) -> Any:
 
 
 def path_in(observation_space: gym.Space[Any], actions: int) -> Path:
-    """Of the leaf of an observation that is a mask, or nothing."""
+    """The path to the leaf of an observation that is an action mask, or () if there is none."""
     for path, space in leaves(observation_space):
         if path and path[-1] in NAMES:
             if space.shape is None or math.prod(space.shape) != actions:
@@ -38,7 +38,10 @@ def path_in(observation_space: gym.Space[Any], actions: int) -> Path:
 
 
 def fetcher(layers: Sequence[Any]) -> Fetch | None:
-    """For a mask that a step does not hand over. Wrappers are looked through, unless they change the actions."""
+    """Finds a function that fetches a mask which a step does not hand over, if there is one.
+
+    Wrappers are looked through, unless they change the actions.
+    """
     space = layers[0].action_space
     if not isinstance(space, gym.spaces.Discrete):
         return None
@@ -47,7 +50,7 @@ def fetcher(layers: Sequence[Any]) -> Fetch | None:
             break
         if path := path_in(layer.observation_space, int(space.n)):
             if depth == 0:
-                break  # which `Spaces` reads from the observation itself
+                break  # `Spaces` reads this mask from the observation itself
             layers[depth - 1].env = tap = _Tap(layer, path)
             return tap.mask
         if method := method_of(layer):
@@ -69,7 +72,7 @@ def method_of(layer: Any) -> Fetch | None:
 
 
 def stacked(masks: Sequence[Any], actions: int) -> NDArray[Any] | None:
-    """[environments, actions]. An environment that gives no mask allows everything."""
+    """Stacks masks as [environments, actions]. An environment that gives no mask allows everything."""
     if all(mask is None for mask in masks):
         return None
     rows = [np.ones(actions, bool) if mask is None else np.asarray(mask).reshape(-1) for mask in masks]

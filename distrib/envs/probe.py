@@ -22,11 +22,13 @@ from distrib.model.acting import Actions, pick
 from distrib.model.convolution import SMALLEST_PICTURE
 from distrib.model.spaces import Part, Spaces, leaf
 
-SLOW_STEP = 0.05  # seconds; only from here on does the clock change a run's plan
-_STEPS, _MOST_STEPS = 64, 1024  # it goes on beyond the first while a question is open
+SLOW_STEP = 0.05  # seconds; only a step this slow lets timing change a run's plan
+_STEPS, _MOST_STEPS = 64, 1024  # the probe goes beyond the first count only while it is unsure of something
 _MOST_SECONDS, _MOST_SECONDS_IF_SLOW, _FEWEST_STEPS = 30, 2, 3
-_WELL_LIT = 64  # of a byte's 256 values. A picture that spans as many is only divided by its bound, as is customary
-_WIDE = 2**14  # times its range. From there on, a float32 keeps under 10 bits of how a number varies
+# A picture that spans this many of a byte's 256 values is only divided by its bound, as is customary.
+_WELL_LIT = 64
+# Once a number is this many times its range, a float32 keeps under 10 bits of how it varies.
+_WIDE = 2**14
 _RIVAL_ACTIONS = 4
 
 _WRAPPER_NOTICES = {
@@ -43,7 +45,7 @@ _WRAPPER_NOTICES = {
 
 @dataclass(frozen=True)
 class Timing:
-    """Of one environment, in seconds."""
+    """How long one environment takes, in seconds."""
 
     start: float = 0  # to make it, reset it, and take its first step
     mean_step: float = 0  # resets included
@@ -62,7 +64,10 @@ class Findings:
 
 
 def probe(batch: Batch, seconds_to_make: float) -> Findings:
-    """Takes the same random actions each time, so what it finds of an ordinary environment never varies."""
+    """Plays the environment briefly, and returns what that shows.
+
+    It takes the same random actions each time, so what it finds of an ordinary environment never varies.
+    """
     started, rng = time.perf_counter(), np.random.default_rng(0)
     spaces = describe(batch.observation_space, batch.action_space)
     with _explained(batch, spaces):
@@ -99,7 +104,8 @@ class _Seen:
 
     def __init__(self, spaces: Spaces, first: View) -> None:
         self.spaces = spaces
-        self.not_finite: str | None = "there was no step"  # of the latest step, until one has been wholly finite
+        # What was not finite in the latest step. None once a step has been wholly finite.
+        self.not_finite: str | None = "there was no step"
         self._stack = StackWatch(spaces.image) if spaces.image else None
         self._lows: dict[Part, NDArray[Any]] = {}
         self._highs: dict[Part, NDArray[Any]] = {}
@@ -132,7 +138,7 @@ class _Seen:
     def _look(self, view: View, begins: bool) -> None:
         if view.info_masks is not None or view.fetched_masks is not None:
             self.spaces = replace(self.spaces, masked=True)
-        view.legal(self.spaces)  # which refuses a mask of the wrong form
+        view.legal(self.spaces)  # raises if a mask has the wrong form
         with np.errstate(all="ignore"):
             encoded = view.encoded(self.spaces)
         if self._stack and self.spaces.image:
@@ -144,7 +150,7 @@ class _Seen:
 
     @np.errstate(all="ignore")
     def _with_origins(self, part: Part) -> Part:
-        """The replay holds float32, which has too few digits for, say, seconds since 1970. So those are shifted."""
+        """Shifts numbers, such as seconds since 1970, that have too many digits for the replay's float32."""
         lows, ranges = self._lows[part], self._highs[part] - self._lows[part]
         is_wide = (ranges > 0) & (np.abs(lows) > _WIDE * ranges) & (np.abs(lows) < np.finfo(np.float32).max)
         if part.kind != "numbers" or np.can_cast(part.dtype, np.float32) or not is_wide.any():
@@ -154,7 +160,7 @@ class _Seen:
 
 
 class _Ending:
-    """For a vector environment that does not say how it resets: whether the step after an end ignores its action."""
+    """Tests whether the step after an episode's end ignores its action, if a vector does not say how it resets."""
 
     def __init__(self, batch: Batch, spaces: Spaces) -> None:
         self._batch, self._spaces = batch, spaces
@@ -183,7 +189,10 @@ class _Ending:
             raise DistribError(NOT_NEXT_STEP)
 
     def _after(self, choice: int) -> bytes | None:
-        """None if the episode does not repeat."""
+        """Replays the first episode, takes one more action, and returns the observation that follows.
+
+        Returns None if the episode does not repeat.
+        """
         batch, spaces = self._batch, replace(self._spaces, masked=True)
         batch.reset(0)
         for actions in self._actions:
@@ -208,7 +217,7 @@ def _explained(batch: Batch, spaces: Spaces) -> Iterator[None]:
 
 @contextmanager
 def _with_traceback() -> Iterator[None]:
-    """An exception from a step is reported as it is when an actor meets it."""
+    """Reports an exception from a step with its traceback, as happens when an actor meets one."""
     try:
         yield
     except DistribError:

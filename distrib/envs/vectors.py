@@ -84,7 +84,7 @@ class Vector:
         return View(self.count, nested(self._leaves(view.observations)), in_info, fetched)
 
     def _with_masks_kept(self, restart: View, last: View, ended: Mask) -> View:
-        """The info of a partial reset says nothing of the environments that were not reset."""
+        """Keeps the last masks of the environments that were not reset, as a partial reset's info omits them."""
         if last.info_masks is None:
             return restart
         new = True if restart.info_masks is None else restart.info_masks
@@ -92,7 +92,7 @@ class Vector:
         return View(self.count, restart.observations, kept, restart.fetched_masks, restart.info)
 
     def _last_view(self, view: View, ended: Mask, bootstraps: Mask) -> View:
-        """`view` has the first observation of each episode that has just begun. This has the last of the one before."""
+        """Copies `view`, with the last observation of each ended episode in place of the first of the next."""
         final: Any = next((view.info[key] for key in _FINAL_KEYS if key in view.info), None)
         if final is None and bootstraps.any():
             raise DistribError(
@@ -116,7 +116,10 @@ class Vector:
 
 
 def _stated_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode | None:
-    """Some releases of Gymnasium share one `metadata` between all vectors of a class, so the attribute comes first."""
+    """The autoreset mode that a vector environment states, or None.
+
+    Some releases of Gymnasium share one `metadata` between all vectors of a class, so the attribute comes first.
+    """
     stated = getattr(envs.unwrapped, "autoreset_mode", None) or (envs.metadata or {}).get("autoreset_mode")
     if stated is None or isinstance(stated, AutoresetMode):
         return stated

@@ -39,7 +39,7 @@ class Shapes:
 
     @property
     def work(self) -> int:
-        """About the multiplications in one forward pass of a batch."""
+        """Roughly how many multiplications one forward pass of a batch takes."""
         layers = self.network.convolutions.layers if self.network.convolutions else ()
         return self.batch * (self.network.size + sum(it.height * it.width * it.inputs * it.filters for it in layers))
 
@@ -93,13 +93,13 @@ class Placement:
 
     slots: Slots  # in the pool
     fresh_slots: Slots  # -1 for a page that stays out of the fresh ring
-    new_pages: int  # the first so many have never been in the pool
+    new_pages: int  # how many pages, from the first, have never been in the pool
     filled_pages: int  # pool slots in use, afterwards
     filled_fresh_pages: int
 
 
 class Backend(Protocol):
-    """Work is done in the order asked, but a call may return before it is."""
+    """Holds the pool and runs updates. Work is done in the order asked, but a call may return before it is."""
 
     device: str
     updates_at_once: int  # about a tenth of a second's worth
@@ -110,7 +110,7 @@ class Backend(Protocol):
         """Runs `count` ≥ 1 updates. The controllers of the first take in `behaviour`."""
 
     def rescale(self, scales: Scales) -> None:
-        """For the updates and the snapshots that follow."""
+        """Sets the input scales for the updates and the snapshots that follow."""
 
     def read(self) -> Pending[Reading]: ...
 
@@ -118,7 +118,7 @@ class Backend(Protocol):
         """[count, steps]: the raw errors of consecutive pool slots, wrapping around."""
 
     def pages(self, first_slot: int, count: int) -> Pages:
-        """Consecutive pool slots, with their present errors."""
+        """The pages in consecutive pool slots, with their present errors."""
 
     def state(self) -> State: ...
 

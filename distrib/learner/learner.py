@@ -38,7 +38,10 @@ class Learner:
         return self.serials[(first + np.arange(count)) % len(self.serials)], self.backend.errors(first, count)
 
     def insert(self, pages: Pages, serials: Serials, new_pages: int) -> None:
-        """The first `new_pages` come from an actor, and the rest from the store."""
+        """Puts pages in the pool's next slots.
+
+        The first `new_pages` come from an actor, and the rest from the store.
+        """
         if self.scaler and new_pages and self.scaler.watch(pages[:new_pages]):
             self.backend.rescale(self.scaler.scales)
         ring = self._shapes.fresh_pages

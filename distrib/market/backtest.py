@@ -90,7 +90,7 @@ def figures(ledgers: Sequence[Ledger], horizon: int) -> dict[str, Any]:
 
 
 def ledger_csv(ledgers: Sequence[Ledger]) -> str:
-    """A row for each fill. The cash flows sum to the profit, as every span ends flat."""
+    """The ledger as CSV, with a row for each fill. The cash flows sum to the profit, as every span ends flat."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for fold, ledger in enumerate(ledgers, start=1):

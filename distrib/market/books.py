@@ -8,7 +8,10 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Books:
-    """Levels go from the best outwards. An empty level has price NaN and size 0, and so do all beyond it."""
+    """A series of order books.
+
+    Levels go from the best outwards. An empty level has price NaN and size 0, and so do all beyond it.
+    """
 
     times: NDArray[np.int64]  # [rows], nanoseconds since 1970 UTC; never decreasing
     bid_prices: NDArray[np.float64]  # [rows, levels]
@@ -29,7 +32,7 @@ class Books:
         return not (np.isinf(self.bid_sizes[:, 0]).any() or np.isinf(self.ask_sizes[:, 0]).any())
 
     def tradable(self) -> NDArray[np.bool_]:
-        """[rows]: both sides are there, they neither cross nor lock, and trading is not halted."""
+        """Marks the rows where both sides are there, they neither cross nor lock, and trading is not halted."""
         return (self.bid_prices[:, 0] < self.ask_prices[:, 0]) & ~self.halted
 
     def rows(self, span: slice) -> "Books":

@@ -1,4 +1,4 @@
-"""What an agent's profit is set beside: simple traders, and other fees and latencies."""
+"""What an agent's profit is compared with: simple traders, and other fees and latencies."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -53,7 +53,10 @@ class Trial:
         return play(self.tape, self.market.terms, self.market.timing.episode_steps, trader)
 
     def at_latency(self, milliseconds: float) -> Ledger:
-        """The same orders, sent at the same times. Only their fills are comparable, not the equity between them."""
+        """Replays the agent's orders, sent at the same times, with another latency.
+
+        Only their fills are comparable, not the equity between them.
+        """
         tape = self.market.tape(self.books, self.source, held_out=True, delay=round(milliseconds * 1e6))
         return play(
             tape, self.market.terms, self.market.timing.episode_steps, lambda _, decisions: self._orders[decisions]
@@ -90,7 +93,7 @@ def with_fee(ledger: Ledger, basis_points: float) -> Ledger:
 
 
 def _random_at_equal_turnover(trial: Trial) -> Ledger:
-    """The agent's own positions, with each episode's run backwards and given a random sign."""
+    """Plays the agent's own positions, with each episode's reversed in time and given a random sign."""
     units, rng = trial.ledger.positions / trial.market.terms.lot_size, np.random.default_rng(0)
     for first, last in zip(*trial.tape.stretches(), strict=True):
         for start in range(first, last + 1, trial.market.timing.episode_steps):

@@ -26,7 +26,7 @@ Observations = NDArray[np.float32]
 
 
 class MarketEnv(VectorEnv[Observations, NDArray[np.integer[Any]], NDArray[Any]]):
-    """Each episode starts flat at a random decision. An action is the target position, in units."""
+    """Trading episodes that each start flat at a random decision. An action is the target position, in units."""
 
     def __init__(self, tape: Tape, terms: Terms, episode_steps: int, num_envs: int) -> None:
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -84,7 +84,10 @@ def _validate(tape: Tape, terms: Terms, episode_steps: int, policy: Policy) -> t
 
 
 def _scales(tape: Tape, terms: Terms) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Fitted on the training span alone. An account's features are scaled by how far its price tends to move."""
+    """The inputs' centres and spreads, fitted on the training span alone.
+
+    An account's features are scaled by how far the price tends to move.
+    """
     move = float(np.sqrt(np.mean((tape.next_mids - tape.mids) ** 2) * 64 + np.mean(tape.features[:, 0]) ** 2))
     trade = move * terms.max_units
     account = dict.fromkeys(ACCOUNT_FEATURES, trade) | {

@@ -8,12 +8,12 @@ from distrib.market.books import Books
 Rows = NDArray[np.intp]
 Numbers = NDArray[np.float64]
 
-MOST_LEVELS = 10  # that get an imbalance of their own
+MOST_LEVELS = 10  # the most levels that get an imbalance feature of their own
 SPANS = (1, 4, 16, 64)  # decisions
 
 
 def book_features(books: Books, tradable: Rows, decisions: Rows, firsts: Rows, levels: int) -> dict[str, Numbers]:
-    """Unscaled, one value for each decision.
+    """The book's features by name, unscaled, with one value for each decision.
 
     `decisions` index `tradable`, and `firsts` gives each the earliest decision that it may look back to,
     which is the first after a gap. `levels` is 0 to leave out all that needs sizes.

@@ -10,7 +10,7 @@ from distrib.market.readers.book_file import time_text
 
 
 def facts(path: Path, options: ReadOptions) -> dict[str, Any]:
-    """Of the rows as they are stored: time that runs backwards is counted here, and not refused."""
+    """Summarises a file's rows as they are stored: time that runs backwards is counted here, and not refused."""
     file = read_file(path, options)
     books = file.books
     bids, asks = books.bid_prices[:, 0], books.ask_prices[:, 0]

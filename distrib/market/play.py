@@ -74,7 +74,10 @@ def agent(policy: Policy) -> Trader:
 
 
 def play(tape: Tape, terms: Terms, episode_steps: int, trader: Trader) -> Ledger:
-    """Episodes follow each other through the span. Each starts and ends flat, so they are played side by side."""
+    """Plays a trader through the span, in consecutive episodes.
+
+    Each starts and ends flat, so they are played side by side.
+    """
     firsts, lasts = tape.stretches()
     starts = np.concatenate(
         [np.arange(first, last + 1, episode_steps) for first, last in zip(firsts, lasts, strict=True)]
@@ -90,7 +93,7 @@ def play(tape: Tape, terms: Terms, episode_steps: int, trader: Trader) -> Ledger
 
 
 def buy_and_hold(tape: Tape, terms: Terms) -> Ledger:
-    """The largest position, held through the ends of episodes, but closed after a gap like any other."""
+    """Holds the largest long position through the ends of episodes, but closes it after a gap like any other."""
     firsts, lasts = tape.stretches()
     firsts, lasts = (ends[tape.fill_books[firsts] != NO_BOOK] for ends in (firsts, lasts))
     yes, full = np.ones(len(firsts), bool), np.full(len(firsts), terms.max_units * terms.lot_size)

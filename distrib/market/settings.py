@@ -33,7 +33,7 @@ class MarketSettings(Settings):
     folds: Count = Field(1, ge=1, le=50, description="Walk-forward folds, each a run of its own")
 
     def for_training(self) -> Settings:
-        """With a market's own defaults for what the user has left alone.
+        """The settings of the training run, with a market's own defaults for what the user has left alone.
 
         A position can change at every step, so the value need look no further than the forecast does, and
         beyond that it would only sum noise. Returns of several steps would charge an action with the costs of
@@ -71,5 +71,5 @@ class Terms:
     fees_given: bool = True
 
     def fees(self, quantity: Any, value: Any) -> Any:
-        """In money, for fills of this quantity and this sum of price × quantity."""
+        """The fees, in money, for fills of this quantity and this sum of price × quantity."""
         return self.fee_per_lot / self.lot_size * abs(quantity) + self.fee_bps * 1e-4 * self.multiplier * abs(value)

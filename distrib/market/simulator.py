@@ -24,12 +24,12 @@ ACCOUNT_FEATURES = (
     "time_left",
 )
 
-DUST = 1e-9  # of a lot
+DUST = 1e-9  # a position within this share of a lot of its target, or of zero, is rounded to it
 
 
 @dataclass(frozen=True)
 class Fills:
-    """Quantities and values are positive for a purchase."""
+    """Filled orders, as columns. Quantities and values are positive for a purchase."""
 
     decisions: Rows
     books: Rows

@@ -11,9 +11,9 @@ from distrib.market.features import MOST_LEVELS
 from distrib.market.settings import MarketSettings, Terms, Timing
 from distrib.market.tape import Tape, make_tape
 
-TRAINING, TEST = 0.7, 0.15  # and validation takes what is between
+TRAINING, TEST = 0.7, 0.15  # shares of a fold's rows; validation takes what is between
 FEWEST_DECISIONS = 20  # in a validation or test span
-_MOST_DECISIONS = 1_000_000  # by default; more add memory, and little to learn from
+_MOST_DECISIONS = 1_000_000  # the default limit; more add memory, and little to learn from
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,13 @@ class Market:
 
     timing: Timing
     terms: Terms
-    levels: int  # that the features use
+    levels: int  # the number of book levels that the features use
 
     def tape(self, books: Books, source: str, held_out: bool, delay: int | None = None) -> Tape:
-        """A held-out span gives up its first `horizon` decisions, which parts it from the span before."""
+        """Prepares a span of books for trading.
+
+        A held-out span gives up its first `horizon` decisions, which parts it from the span before.
+        """
         skip = self.timing.horizon if held_out else 0
         if self.levels > (books.levels if books.has_sizes else 0):
             raise DistribError(f"{source} lacks the {self.levels} level(s) with sizes that this run was trained on.")
@@ -49,7 +52,7 @@ class Market:
 
 
 def folds(rows: int, count: int) -> list[Fold]:
-    """A window that walks forward by one test span at a time, so that the test spans follow each other."""
+    """Splits the rows by a window that walks forward one test span at a time, so the test spans follow each other."""
     window = rows / (1 + (count - 1) * TEST)
 
     def edge(fold: int, share: float) -> int:

@@ -19,7 +19,7 @@ _START, _SPACING = np.datetime64("2024-01-01", "ns").astype(np.int64), 100_000_0
 
 
 def synthetic_books(rows: int, edge: float, seed: int) -> Books:
-    """The mid moves a tick up or down in 40% of rows, and the spread is one tick.
+    """Makes books whose mid moves a tick up or down in 40% of rows, and whose spread is one tick.
 
     A slow hidden signal in (-1, 1) shows as the imbalance of the best sizes. It tilts the next move by
     `edge`: at 0 the price is a random walk, which no trader can beat.

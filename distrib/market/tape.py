@@ -45,7 +45,7 @@ class Tape:
 
 
 def make_tape(books: Books, timing: Timing, terms: Terms, levels: int, skip: int = 0, delay: int | None = None) -> Tape:
-    """Leaves out the first `skip` decisions, which still serve as the past of the others.
+    """Prepares books for trading. The first `skip` decisions are left out, but still serve as the others' past.
 
     With `delay`, the decisions stay where they are, and orders take that long instead of the latency. An agent would
     then see fills early, so such a tape is only for playing given positions again.
@@ -96,7 +96,7 @@ def make_tape(books: Books, timing: Timing, terms: Terms, levels: int, skip: int
 
 
 def _schedule(times: NDArray[np.int64], timing: Timing, after_gaps: Rows) -> tuple[Rows, Rows, Rows, NDArray[np.bool_]]:
-    """Each decision's row, its fill's (past the end if none), its step's last, and whether that closes it.
+    """Returns each decision's row, its fill's row, its step's last row, and whether that step closes the position.
 
     A decision waits until an order of the one before could have filled. So no order is ever pending when the
     agent looks, and nothing that it sees can show a fill early.

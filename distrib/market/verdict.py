@@ -29,7 +29,7 @@ class Judgement:
 
 
 def judge(ledgers: Sequence[Ledger], horizon: int) -> Judgement:
-    """Of the test spans of all folds, end to end."""
+    """Judges the profit over the test spans of all folds, joined end to end."""
     profits = np.concatenate([ledger.profits for ledger in ledgers])
     skills = np.concatenate([ledger.profits - _drift(ledger) for ledger in ledgers])
     exposed = np.concatenate([ledger.positions != 0 for ledger in ledgers])

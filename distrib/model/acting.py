@@ -17,7 +17,10 @@ MASK_FORM = "A mask has one entry for each action: 1 or True if it is legal, and
 
 
 def legal_actions(mask: ArrayLike, actions: int) -> Mask:
-    """[rows, actions]. A state with no legal action, as many terminal states are, allows them all."""
+    """Checks a mask, and returns it as booleans [rows, actions].
+
+    A state with no legal action, as many terminal states are, allows them all.
+    """
     given = np.asarray(mask)
     if given.shape[1:] != (actions,):
         raise DistribError(f"action_mask has shape {given.shape[1:]}, but there are {actions} actions. {MASK_FORM}")
@@ -32,7 +35,7 @@ def legal_actions(mask: ArrayLike, actions: int) -> Mask:
 
 
 def legal_under(masks: Iterable[ArrayLike | None], rows: int, actions: int) -> Mask:
-    """What all of the masks allow. One that is None allows everything."""
+    """The actions that all of the masks allow. A mask that is None allows everything."""
     given = [legal_actions(mask, actions) for mask in masks if mask is not None]
     if len(given) > 1:
         return legal_actions(np.logical_and.reduce(given), actions)

@@ -17,7 +17,7 @@ def support(isv: Isv, atoms: int) -> NDArray[np.float32]:
 
 
 def softmax(logits: Floats) -> Floats:
-    """Over the last axis. All NaN where a logit is NaN or +inf, or every logit is -inf."""
+    """The softmax over the last axis. All NaN where a logit is NaN or +inf, or every logit is -inf."""
     mass = logits - logits.max(axis=-1, keepdims=True)
     np.maximum(mass, _LOWEST_EXPONENT, out=mass)
     np.exp(mass, out=mass)
@@ -26,12 +26,15 @@ def softmax(logits: Floats) -> Floats:
 
 
 def expected_values(mass: Floats, atom_values: Floats) -> Floats:
-    """[..., atoms] -> [...]. Not a BLAS product, whose rounding would differ between equal rows."""
+    """The mean of each distribution, [..., atoms] -> [...].
+
+    It avoids a BLAS product, whose rounding would differ between equal rows.
+    """
     return np.einsum("...i,i->...", mass, atom_values)
 
 
 def best_legal(scores: Floats, legal: Mask) -> NDArray[np.intp]:
-    """[rows, actions] -> [rows]: the first largest score that is legal and finite, or -1 if there is none."""
+    """For each row of [rows, actions], the index of the first largest legal and finite score, or -1 if none is."""
     usable = legal & np.isfinite(scores)
     best = np.where(usable, scores, -np.inf).argmax(axis=1)
     return np.where(usable[np.arange(len(best)), best], best, -1)

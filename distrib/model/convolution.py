@@ -25,7 +25,7 @@ _PATCH_NUMBERS_AT_ONCE = 1 << 17  # so that patches stay in a core's cache
 
 @dataclass(frozen=True)
 class Convolution:
-    """From [height + taps − 1, width + taps − 1, channels] to [height, width, filters]."""
+    """One layer, from [height + taps − 1, width + taps − 1, channels] to [height, width, filters]."""
 
     height: int
     width: int
@@ -51,7 +51,7 @@ class Filters:
 
 @dataclass(frozen=True)
 class Convolutions:
-    """For images of [planes, height, width], flattened."""
+    """The layers of convolutions over flattened images of [planes, height, width]."""
 
     planes: int
     height: int
@@ -61,7 +61,10 @@ class Convolutions:
 
     @staticmethod
     def suiting(planes: int, height: int, width: int, brightest: float) -> "Convolutions":
-        """A picture is divided by about `brightest`. Give 1 for an image that `Scales` has seen to already."""
+        """Chooses the layers for an image of this size.
+
+        A picture is divided by about `brightest`. Give 1 for an image that `Scales` has scaled already.
+        """
         if min(height, width) < SMALLEST_PICTURE:
             return Convolutions(planes, height, width, 1.0, FOR_GRIDS)
         scale = 2.0 ** -int(np.ceil(np.log2(brightest))) if 1 < brightest <= 2**16 else 1.0
@@ -78,7 +81,7 @@ class Convolutions:
 
     @cached_property
     def layers(self) -> tuple[Convolution, ...]:
-        """Sized from the last one down, so that no layer makes a pixel that the next would leave unread."""
+        """Each layer's geometry, sized from the last down, so that none makes a pixel that the next leaves unread."""
         height, width, layers = self.height, self.width, []
         for _, kernel, stride in self.sizes:
             height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
@@ -114,7 +117,7 @@ class Convolutions:
         return output.reshape(len(images), -1), tuple(inputs)
 
     def unfolded_weight(self, depth: int, weight: Floats) -> Floats:
-        """[filters, channels, kernel, kernel], as other libraries keep it."""
+        """A layer's weight as [filters, channels, kernel, kernel], as other libraries keep it."""
         layer, kernel = self.layers[depth], self.sizes[depth][1]
         taps, block = (layer.taps,) * 2, (layer.fold,) * 2
         if depth == 0:

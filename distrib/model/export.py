@@ -100,16 +100,16 @@ def export_onnx(policy: Policy, path: Path) -> Path:
 
 
 def _masked(graph: _Graph, scores: str, legal: str) -> str:
-    """A row with no legal action keeps all its scores."""
+    """Sets the scores of illegal actions to -inf. A row with no legal action keeps all its scores."""
     masked = graph("Where", legal, scores, np.float32(-np.inf))
     return graph("Where", graph("Equal", graph("ReduceMax", masked, axes=[1]), np.float32(-np.inf)), scores, masked)
 
 
 def _encoded(graph: _Graph, part: Part) -> str:
-    """[batch, part.width], as `Spaces.encode_batch` gives."""
+    """Adds an input for a part, and encodes it as [batch, part.width], as `Spaces.encode_batch` does."""
     values = graph("Flatten", graph.input(part.name, part.dtype, part.shape), axis=1)
     if part.kind == "categories":
-        element = np.repeat(np.arange(len(part.counts)), part.counts)  # that each column tests
+        element = np.repeat(np.arange(len(part.counts)), part.counts)  # the element that each column tests
         category = np.concatenate(
             [start + np.arange(count) for start, count in zip(part.starts, part.counts, strict=True)]
         )
@@ -124,7 +124,10 @@ def _encoded(graph: _Graph, part: Part) -> str:
 
 
 def _scaled(graph: _Graph, values: str, scales: Scales, entries: tuple[slice | None, ...]) -> str:
-    """`Scales.apply`. `entries` picks those of `values`, and shapes them to broadcast over it."""
+    """Scales `values` as `Scales.apply` does.
+
+    `entries` picks the scales' entries for `values`, and shapes them to broadcast over it.
+    """
     if not len(scales):
         return values
     centres, divisors, limits = (operand[entries] for operand in scales.operands)
@@ -132,14 +135,14 @@ def _scaled(graph: _Graph, values: str, scales: Scales, entries: tuple[slice | N
 
 
 def _planes(graph: _Graph, part: Part, image: Image) -> str:
-    """[batch, planes, height, width]."""
+    """Adds an input for the image, and arranges it as [batch, planes, height, width]."""
     values = graph("Cast", graph.input(part.name, part.dtype, part.shape), to=TensorProto.FLOAT)
     values = graph("Transpose", values, perm=[0, *(1 + axis for axis in image.axes)])
     return graph("Reshape", values, np.array([0, image.planes, image.height, image.width]))
 
 
 def _convolved(graph: _Graph, values: str, convolutions: Convolutions, parameters: tuple[Filters, ...]) -> str:
-    """[batch, features], as `Convolutions.forward` gives."""
+    """Adds the convolutions, which give [batch, features] as `Convolutions.forward` does."""
     values = graph("Mul", values, np.float32(convolutions.scale))
     for depth, (filters, (_, _, stride)) in enumerate(zip(parameters, convolutions.sizes, strict=True)):
         weight = convolutions.unfolded_weight(depth, filters.weight)
@@ -148,7 +151,7 @@ def _convolved(graph: _Graph, values: str, convolutions: Convolutions, parameter
 
 
 def _allowed(graph: _Graph, inputs: str, policy_logits: str, forecast_logits: str, actions: int, isv: Isv) -> str:
-    """`gates.allowed_actions`."""
+    """Marks the actions that the trading gates allow, as `gates.allowed_actions` does."""
 
     def reaches(logits: str, members: Mask, threshold: np.float32) -> str:
         total = graph("MatMul", graph("Softmax", logits, axis=1), members.astype(np.float32)[:, None])

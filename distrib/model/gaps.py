@@ -12,16 +12,19 @@ from distrib.model.network import Floats
 
 
 def penalty_share(isv: Isv) -> np.float32:
-    """It starts from nothing: the first gaps only tell which actions were tried, and a penalty would lock those in."""
+    """The share of an action's gap that its target loses, which rises from nothing over the warm-up.
+
+    The first gaps only tell which actions were tried, and a penalty would lock those in.
+    """
     return np.float32(isv[at.gap_widening] * min((isv[at.update_step] + 1) / isv[at.gap_warmup], 1))
 
 
 def widest_gap(isv: Isv) -> np.float32:
-    """Gaps count up to this. Wider ones are clear already, and a large penalty is slow to unlearn."""
+    """The widest gap that a penalty counts. Wider ones are clear already, and a large penalty is slow to unlearn."""
     return np.float32(isv[at.gap_limit] * (isv[at.v_max] - isv[at.v_min]))
 
 
 def gap_penalties(values: Floats, legal: Mask, isv: Isv) -> Floats:
-    """[rows, actions], in scaled reward."""
+    """What gap widening takes off each action's target, [rows, actions], in scaled reward."""
     gaps = np.where(legal, values, -np.inf).max(axis=1, keepdims=True) - values
     return penalty_share(isv) * gaps.clip(0, widest_gap(isv))

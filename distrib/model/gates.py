@@ -12,7 +12,7 @@ FORECAST_BINS = len(FORECAST_EDGES) + 1
 FALLS, RISES = (
     np.append(FORECAST_EDGES <= -1, False),
     np.append(False, FORECAST_EDGES >= 1),
-)  # by more than the cost
+)  # the bins in which the price falls, or rises, by more than the cost
 
 POSITION_INPUT = 0  # the input that holds the position, in units and unscaled
 

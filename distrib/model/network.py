@@ -79,7 +79,7 @@ class Network:
 
     @property
     def scale_entries(self) -> int:
-        """Of `Scales`: one for each plane, and one for each input that is no pixel."""
+        """The number of entries in `Scales`: one for each plane, and one for each input that is no pixel."""
         return self.planes + self.inputs - self.pixels
 
     @property
@@ -88,7 +88,7 @@ class Network:
 
     @property
     def torso_inputs(self) -> int:
-        """The convolutions' features, and then the inputs that are no pixels."""
+        """The width of the torso's input: the convolutions' features, and then the inputs that are no pixels."""
         return self.features + self.inputs - self.pixels
 
     @property
@@ -106,7 +106,7 @@ class Network:
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Every tensor, in the order of the flat vector."""
+        """The shape of every tensor, in the order of the flat vector."""
         shapes: dict[str, tuple[int, ...]] = {}
         for depth, layer in enumerate(self.convolutions.layers if self.convolutions else ()):
             shapes[f"convolution.{depth}.weight"] = (layer.inputs, layer.filters)
@@ -153,7 +153,7 @@ class Network:
         return flat
 
     def forward(self, parameters: Parameters, inputs: NDArray[Any]) -> Outputs:
-        """inputs [rows, inputs], as `Spaces` encodes them and `Scales` then scales them."""
+        """Runs the network on inputs [rows, inputs], as `Spaces` encodes them and `Scales` then scales them."""
         dtype, traces = parameters.head_weight.dtype, []
         convolution_inputs: tuple[Floats, ...] = ()
         if self.convolutions:
@@ -178,7 +178,7 @@ class Network:
 
 
 def row_means(matrix: Floats) -> Floats:
-    """[rows, n] -> [rows, 1]. einsum is several times faster than `mean` on short rows."""
+    """Each row's mean, [rows, n] -> [rows, 1]. einsum is several times faster than `mean` on short rows."""
     return np.einsum("ij->i", matrix)[:, None] / matrix.shape[1]
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 AS_IS = 0.0  # the spread of an input that is not scaled, such as a category
-CONSTANT = np.inf  # the spread of one that has never moved. The network has learned nothing of it, and sees 0
+# The spread of an input that has never moved. The network has learned nothing of it, and sees 0.
+CONSTANT = np.inf
 SCALED_LIMIT = 20.0  # spreads; an outlier beyond it would drown every other input
 
 Numbers = NDArray[np.float32]
@@ -24,7 +25,7 @@ def _empty() -> Numbers:
 
 @dataclass(frozen=True, eq=False)
 class Scales:
-    """An entry for each plane of the image, and then one for each other input. With no entries, nothing is scaled.
+    """A centre and a spread for each plane of the image, then for each other input. With none, nothing is scaled.
 
     An input becomes (x − centre) / spread, held within SCALED_LIMIT. A squashing function such as asinh would need
     no limit, but it blurs the large values on which some tasks turn.
@@ -39,7 +40,7 @@ class Scales:
 
     @np.errstate(all="ignore")
     def apply(self, inputs: NDArray[Any]) -> NDArray[Any]:
-        """[..., width], as `Spaces` encodes it -> what the network takes."""
+        """Scales inputs [..., width], as `Spaces` encodes them, to what the network takes."""
         if not len(self):
             return inputs
         pixels = inputs.shape[-1] - (len(self) - self.planes)
@@ -63,7 +64,7 @@ class Scales:
         return np.stack([self.centres, self.spreads], axis=1) if len(self) else np.zeros((entries, 2), np.float32)
 
     def tensors(self) -> dict[str, Numbers]:
-        """For a safetensors file."""
+        """The centres and the spreads as named tensors, for a safetensors file."""
         return {"scales.centres": self.centres, "scales.spreads": self.spreads} if len(self) else {}
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""What the learner hands to those who act."""
+"""What the learner hands to the actors and the evaluator."""
 
 import hashlib
 from dataclasses import dataclass

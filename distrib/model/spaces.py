@@ -52,9 +52,9 @@ class Part:
 
 @dataclass(frozen=True)
 class Image:
-    """How a part is an image. It is encoded as [planes, height, width]."""
+    """How a part of an observation is read as an image. It is encoded as [planes, height, width]."""
 
-    axes: tuple[int, ...]  # the part's, in that order
+    axes: tuple[int, ...]  # the part's axes, in that order
     planes: int
     height: int
     width: int
@@ -85,7 +85,7 @@ class Spaces:
 
     @cached_property
     def dtype(self) -> str:
-        """Of an encoded observation."""
+        """The dtype of an encoded observation."""
         return dtype_of(self.parts)
 
     @property
@@ -96,7 +96,7 @@ class Spaces:
         return replace(self, image=self.image and replace(self.image, stack=1, zero_padded=False))
 
     def first_scales(self) -> Scales:
-        """Those of a run that has seen nothing yet."""
+        """The input scales of a run that has seen nothing yet."""
         if not any(part.scaled for part in self.parts):
             return UNSCALED
         if self.own_scales:
@@ -105,12 +105,12 @@ class Spaces:
         return Scales(np.zeros_like(spreads), spreads, self.image.planes if self.image else 0)
 
     def for_each_entry(self, values: Sequence[Any]) -> NDArray[Any]:
-        """From a value for each part to one for each entry of `Scales`."""
+        """Expands a value for each part to one for each entry of `Scales`."""
         entries = [self.image.planes if self.image and place == 0 else it.width for place, it in enumerate(self.parts)]
         return np.repeat(values, entries)
 
     def masks_in(self, observations: Any, batch_shape: tuple[int, ...]) -> NDArray[Any] | None:
-        """[rows, actions], as the observations give them."""
+        """The action masks inside the observations, [rows, actions], or None if they hold none."""
         part = self.mask_part
         return None if part is None else leaf(observations, part, batch_shape).reshape(-1, self.actions)
 

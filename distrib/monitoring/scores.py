@@ -14,17 +14,20 @@ class Score:
 
     @classmethod
     def of(cls, evaluation: Mapping[str, Any]) -> Self:
-        """From the fields of an `Evaluation`. In format 1 those had no standard error, but it follows from the rest."""
+        """Makes a score from the fields of an `Evaluation`.
+
+        In format 1 those had no standard error, but it follows from the rest.
+        """
         episodes, spread = evaluation.get("episodes"), evaluation.get("std_return")
         derived = spread / math.sqrt(episodes - 1) if spread is not None and episodes and episodes > 1 else None
         return cls(evaluation["mean_return"], evaluation.get("standard_error", derived), episodes)
 
     def is_clearly_below(self, other: Self, errors: float = 1) -> bool:
-        """By more than so many standard errors of the difference."""
+        """Whether this mean is below the other by more than `errors` standard errors of the difference."""
         return other.mean - self.mean > errors * math.hypot(self.standard_error or 0, other.standard_error or 0)
 
     def __str__(self) -> str:
-        """The error has two digits, and the mean as many places."""
+        """Writes "mean ± error", with two significant digits of the error, and the mean to as many places."""
         if not self.standard_error:
             return f"{self.mean:.5g}" + (" ± 0" if self.standard_error == 0 else "")
         places = max(1 - math.floor(math.log10(self.standard_error)), 0)

@@ -49,7 +49,7 @@ def write_events(folder: Path, traces: Traces, evaluations: Traces) -> None:
 
 
 def _tags() -> dict[str, str]:
-    """TensorBoard groups charts by what comes before the slash."""
+    """Maps each tag to the name of its trace. TensorBoard groups charts by what comes before the slash."""
     tags = {f"run/{name}": name for name in READINGS}
     for controller in isv.CONTROLLERS:
         names = [name for knob in controller.knobs for name in (knob.name, *(knob.bounds or ()))]

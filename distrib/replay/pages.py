@@ -13,7 +13,7 @@ from distrib.model.spaces import Spaces, dtype_of
 Pages = NDArray[np.void]
 Serials = NDArray[np.int64]
 
-NO_ERROR = -1.0  # of a row that no learner has seen, or that cannot be trained on
+NO_ERROR = -1.0  # the error of a row that no learner has seen, or that cannot be trained on
 NO_SERIAL = -1
 BEHAVIOUR_STEPS = 16  # the laws that follow behaviour take one step for this many steps of experience
 
@@ -77,7 +77,7 @@ class PageFormat:
 
     @property
     def pages_per_piece(self) -> int:
-        """How many to move at a time, where all would take too much memory or hold up a shard."""
+        """How many pages to move at a time, where all would take too much memory or hold up a shard."""
         return max(1, 16_000_000 // self.dtype.itemsize)
 
     def blank(self, count: int) -> Pages:
@@ -86,7 +86,7 @@ class PageFormat:
         return pages
 
     def observations(self, pages: Pages, page: NDArray[np.intp], step: NDArray[np.intp]) -> NDArray[Any]:
-        """[..., width], as they were encoded."""
+        """Reads observations [..., width] out of pages, as they were encoded."""
         others = pages["observations"][page, step]
         if not self.frame_pixels:
             return others
@@ -105,7 +105,10 @@ class PageFormat:
         encoded: NDArray[Any],
         ages: NDArray[np.intp],
     ) -> None:
-        """One for each of some pages, with the steps since its reset. A page's steps must come in order."""
+        """Writes one observation into each of some pages.
+
+        `ages` counts the steps since each one's reset. A page's steps must come in order.
+        """
         pixels, newest = self.frame_pixels * self.stack, self.stack - 1
         pages["observations"][page, step] = encoded[:, pixels:]
         if not pixels:
@@ -119,7 +122,7 @@ class PageFormat:
                 raise StackBroken("The environment's images are no longer a stack of frames.")
 
     def from_other(self, other: "PageFormat", pages: Pages) -> Pages:
-        """The same rows, from a format that differs only in how it stores images."""
+        """Converts pages to this format, from a format that differs only in how it stores images."""
         if other == self:
             return pages
         converted, everyone = self.blank(len(pages)), np.arange(len(pages))
@@ -133,7 +136,7 @@ class PageFormat:
 
 
 def raw(pages: Pages) -> NDArray[np.uint8]:
-    """[pages, bytes], sharing memory. NumPy copies whole records much faster in this form."""
+    """Views pages as [pages, bytes], sharing memory. NumPy copies whole records much faster in this form."""
     return pages.view(np.uint8).reshape(len(pages), pages.dtype.itemsize)
 
 
@@ -160,7 +163,7 @@ class Behaviour:
     market_steps: float = 0  # steps in environments that report closed trades
     closed_trades: float = 0
     gated_steps: float = 0  # each counts by the share of its actions that the gates masked
-    episode_squares: float = 0  # of the returns
+    episode_squares: float = 0  # the sum of the episodes' squared returns
 
     def __add__(self, other: Self) -> Self:
         sums = {field.name: getattr(self, field.name) + getattr(other, field.name) for field in fields(self)}

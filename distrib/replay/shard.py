@@ -46,12 +46,12 @@ class Shard:
         self._keep(pages, pages["serial"])
 
     def fetch(self, serials: Serials) -> Pages:
-        """Those of the pages that are still here."""
+        """Returns those of the requested pages that are still here."""
         slots = self._striping.slot_of(serials)
         return selected(self._pages, slots[self._serials[slots] == serials])
 
     def write_errors(self, serials: Serials, errors: NDArray[np.float32]) -> None:
-        """errors [pages, steps]. A write to a page that has been overwritten is dropped."""
+        """Stores the errors [pages, steps] of these pages. A write to a page that has been overwritten is dropped."""
         slots = self._striping.slot_of(serials)
         held = self._serials[slots] == serials
         self._pages["errors"][slots[held]] = errors[held]

@@ -56,12 +56,12 @@ class Store:
         return joined(self._format.blank(0), *(pages for pages in answers if pages is not None))
 
     def add(self, pages: Pages) -> None:
-        """Returns pages that already have serials, after a restart."""
+        """Puts pages that already have serials back in the shards, after a restart."""
         for shard, share in self._by_shard(pages["serial"]):
             self._write(shard, "add", selected(pages, share))
 
     def read(self, serials: range) -> Iterator[Pages]:
-        """Those of `serials` that are held, oldest first, in pieces of a bounded size."""
+        """Yields the pages of `serials` that are held, oldest first, in pieces of a bounded size."""
         for first in serials[:: self._format.pages_per_piece]:
             pages = self.collect(
                 self.request(np.arange(first, min(first + self._format.pages_per_piece, serials.stop)))
@@ -70,7 +70,7 @@ class Store:
                 yield selected(pages, pages["serial"].argsort())
 
     def catch_up(self) -> None:
-        """Numbers on from the newest page that any shard holds."""
+        """Continues the serials from the newest page that any shard holds."""
         answers = [link.call("newest_serial") for link in self._shards]
         newest = [self._wait(shard, answer) for shard, answer in enumerate(answers)]
         self.next_serial = max([self.next_serial, *(serial + 1 for serial in newest if serial is not None)])

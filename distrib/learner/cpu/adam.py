@@ -9,8 +9,9 @@ from distrib.learner.backend import State
 from distrib.model.network import Floats, Parameters
 
 FIRST_DECAY, SECOND_DECAY, EPSILON = 0.9, 0.999, 1e-5
-COLDEST = 0.02  # of the learning rate
-_ABOVE_SUBNORMAL = 1e-15  # or the moments of an unused weight decay into numbers that many CPUs are slow on
+COLDEST = 0.02  # the share of the learning rate that is left when the cooldown ends
+# Added to the first moment, or an unused weight's moments decay into subnormal numbers, which many CPUs are slow on.
+_ABOVE_SUBNORMAL = 1e-15
 
 
 def adam(state: State, gradient: Floats, online: Parameters) -> None:
@@ -49,7 +50,7 @@ def adam(state: State, gradient: Floats, online: Parameters) -> None:
 
 
 def step_size(isv: Isv, update: int) -> float:
-    """Large steps learn fast, but leave the greedy policy jittering. So they shrink as the run ends."""
+    """Adam's step size. It shrinks as the run ends: large steps learn fast, but leave the greedy policy jittering."""
     rate, planned, share = (float(isv[slot]) for slot in (at.learning_rate, at.planned_updates, at.cooldown))
     left = planned - (update + float(isv[at.update_offset]))
     return rate * min(max(left / (planned * share), COLDEST), 1) if planned * share > 0 else rate

@@ -14,7 +14,7 @@ class Deltas:
 
 
 def backward(online: Parameters, traces: tuple[Trace, ...], above: Floats) -> list[Deltas]:
-    """above [batch, trunk_outputs]: the gradient at the first of the head's logits."""
+    """Returns each layer's deltas, from `above` [batch, trunk_outputs]: the gradient at the head's first logits."""
     weight = online.head_weight[:, : above.shape[1]]
     deltas = []
     for layer, trace in zip(online.torso[::-1], traces[::-1], strict=True):

@@ -11,7 +11,8 @@ from distrib.learner.cpu.signals import measure_behaviour, measure_update
 from distrib.model.network import Floats
 from distrib.replay.pages import BEHAVIOUR_STEPS, Behaviour
 
-WIDEST_RANGE = 1e-6  # least over greatest, for a proportional law whose least is 0, which has no logarithm
+# A proportional law takes this as a knob's minimum over its maximum when the minimum is 0, which has no logarithm.
+WIDEST_RANGE = 1e-6
 
 
 def control(stored: Isv, counters: Counters, totals: Totals, td_errors: Floats, behaviour: Behaviour) -> None:
@@ -88,7 +89,10 @@ def kappa(isv: Values, steps: float, most: float) -> None:
 
 
 def random_share(isv: Values, steps: float, most: float) -> None:
-    """While every episode earns the same, there is nothing to learn from, and values cannot guide the search."""
+    """Raises the share of random actions while returns vary too little, and lowers it while they vary enough.
+
+    While every episode earns the same, there is nothing to learn from, and values cannot guide the search.
+    """
     knob, factor = (
         (at.random_share, at.random_share_min, at.random_share_max),
         _power_up_to(isv[at.band_step], steps, most),
@@ -126,7 +130,10 @@ def reward_scale(isv: Values) -> None:
 
 
 def support(isv: Values) -> None:
-    """A ratchet. While the scale lags behind a first large reward, its goal keeps the support from widening."""
+    """Widens the support to cover the returns, and never narrows it.
+
+    While the reward scale lags behind a first large reward, the scale's goal keeps the support from widening.
+    """
     scale = isv[at.reward_scale]
     if not isv[at.reward_scale_frozen] and isv[at.reward_scale_goal] > 0:
         scale = min(scale, isv[at.reward_scale_goal])
@@ -143,7 +150,7 @@ def ppo_ratio_clamp(isv: Values) -> None:
 
 
 def gate_threshold(isv: Values, rate: float, steps: float, most: float) -> None:
-    """Takes `steps` steps of the law at once, on a rate of closed trades, moving by a factor of at most `most`."""
+    """Takes `steps` steps of the gates' law at once, on a rate of closed trades, by a factor of at most `most`."""
     if int(isv[at.update_step]) < int(isv[at.gate_warmup]):
         return
     smoothed, target = isv[at.trade_rate], isv[at.gate_target]
@@ -171,7 +178,10 @@ def _band(isv: Values, knob: tuple[int, int, int], signal: int, target: int, fac
 
 
 def _proportional(isv: Values, knob: tuple[int, int, int], signal: int, target: int, rises: bool) -> None:
-    """For a knob with little hold on its signal, which a band law would wind from one bound to the other."""
+    """Moves a knob toward a point between its bounds that its signal sets.
+
+    This suits a knob with little hold on its signal, which a band law would wind from one bound to the other.
+    """
     value, low, high = knob
     if present(isv[signal]):
         below = 1 / (1 + (isv[signal] / isv[target]) ** 2)

@@ -12,7 +12,10 @@ def convolution_gradients(
     deltas: Floats,
     out: tuple[Filters, ...],
 ) -> None:
-    """deltas [rows, features]: the loss's gradient before the last layer's ReLU, for the first rows of `inputs`."""
+    """Writes each convolution's gradient into `out`.
+
+    deltas [rows, features] is the loss's gradient before the last layer's ReLU, for the first rows of `inputs`.
+    """
     for depth, layer in reversed(list(enumerate(convolutions.layers))):
         below = inputs[depth][: len(deltas)]
         deltas = deltas.reshape(len(below), layer.height, layer.width, layer.filters)
@@ -25,7 +28,7 @@ def convolution_gradients(
 
 
 def _spread(layer: Convolution, weight: Floats, deltas: Floats) -> Floats:
-    """From a layer's outputs to its inputs: each tap hands the deltas to the pixels that it read."""
+    """Carries deltas from a layer's outputs to its inputs: each tap hands them to the pixels that it read."""
     spread = np.zeros((len(deltas), *layer.input_shape), deltas.dtype)
     taps = weight.reshape(layer.taps, layer.taps, layer.channels, layer.filters)
     for down, across in np.ndindex(layer.taps, layer.taps):

@@ -11,7 +11,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 def kurtosis(isv: Values, samples: Floats) -> bool:
-    """Takes in a batch, and says whether that gave a reading.
+    """Adds a batch of TD errors to the running kurtosis, and says whether that gave a reading.
 
     Samples are pooled, because the means of batches look Gaussian whatever the samples are. The floor
     under the variance is relative, because a fixed one would hide small errors.

@@ -24,7 +24,7 @@ _TINY = 1e-30
 class Loss:
     deltas: Floats  # [batch, outputs]: the loss's gradient at the logits
     errors: Floats  # of the prioritized rows: KL(target, online), or NaN if the row was not used
-    td_errors: Floats  # likewise, signed
+    td_errors: Floats  # of the prioritized rows: target value less online value, or NaN if the row was not used
     used: Mask
     totals: Totals
 
@@ -40,7 +40,7 @@ class _Target:
 
 @dataclass(frozen=True)
 class _Policy:
-    """The policy head over the legal actions, [batch, actions]. Both are 0 at an illegal action."""
+    """The policy head over the legal actions, [batch, actions]. Both fields are 0 at an illegal action."""
 
     log_pi: Floats
     pi: Floats
@@ -50,7 +50,7 @@ Sums = dict[str, float]  # some of the fields of `Totals`
 
 
 def loss(batch: Batch, passes: Passes, atom_values: Floats, isv: Isv) -> Loss:
-    """The first rows of a batch are the prioritized ones, and the rest are fresh."""
+    """All the losses of a batch, whose first rows are the prioritized ones, and the rest fresh."""
     each, split, legal = np.arange(len(batch.rows)), len(batch.importance), batch.legal[0]
     target = _target(batch, passes, atom_values, isv)
     errors = _divergences(target.mass, passes.now.value_logits[each, batch.actions])

@@ -11,7 +11,7 @@ REFRESH_UPDATES = 512  # every leaf is raised to the current α at least once in
 
 
 def level_sizes(rows: int, fanout: int) -> list[int]:
-    """From the leaves up, each a whole number of groups, to a last level of one group."""
+    """The size of each level, from the leaves up. Each is a whole number of groups, and the last is one group."""
     sizes = [-(-rows // fanout) * fanout]
     while len(sizes) < 2 or sizes[-1] > fanout:
         sizes.append(-(-sizes[-1] // fanout**2) * fanout)
@@ -19,7 +19,7 @@ def level_sizes(rows: int, fanout: int) -> list[int]:
 
 
 def refresh_slice(step: int, rows: int, filled_rows: int, fanout: int) -> Indices:
-    """The groups of leaves whose turn it is to follow α."""
+    """The groups of leaves whose turn it is to be raised to the current α."""
     count = refresh_groups(rows, fanout)
     return (step * count + np.arange(count)) % max(1, -(-filled_rows // fanout))
 
@@ -29,7 +29,10 @@ def refresh_groups(rows: int, fanout: int) -> int:
 
 
 class Priorities:
-    """Keeps each row's raw error, because α moves. Parents are recomputed, so rounding cannot build up."""
+    """A sum tree that keeps each row's raw error, because α moves.
+
+    Parents are recomputed, so rounding cannot build up.
+    """
 
     def __init__(self, rows: int, fanout: int) -> None:
         self.fanout = fanout

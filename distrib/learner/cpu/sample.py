@@ -19,7 +19,7 @@ STREAMS = 8  # random numbers set aside for each row of a batch
 
 @dataclass(frozen=True)
 class Batch:
-    """The prioritized rows, then the fresh ones."""
+    """The rows of one update: the prioritized ones, then the fresh ones."""
 
     rows: Indices  # in the pool
     valid: Mask
@@ -35,7 +35,7 @@ class Batch:
 
 
 def random_bits(seed: int, step: int, rows: int) -> NDArray[np.uint64]:
-    """[STREAMS, rows]: a function of (seed, step, row, stream) alone, by the SplitMix64 finaliser."""
+    """Random bits [STREAMS, rows]: a function of (seed, step, row, stream) alone, by the SplitMix64 finaliser."""
 
     def mixed(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
         bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -57,7 +57,10 @@ def draw_rows(pool: Pool, shapes: Shapes, seed: int, step: int) -> Indices:
 
 
 def gather(pool: Pool, shapes: Shapes, rows: Indices, isv: Isv, scales: Scales) -> Batch:
-    """Returns are summed now, with today's γ and reward scale. They stop at an episode's or a page's end."""
+    """Reads the rows into a batch, and sums their returns with the present γ and reward scale.
+
+    A return stops at an episode's or a page's end.
+    """
     pages, steps = pool.pages, shapes.page_format.steps
     page, first = np.divmod(rows, steps)
     ahead = first[:, None] + np.arange(shapes.n_step)

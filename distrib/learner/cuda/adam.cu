@@ -1,7 +1,7 @@
 // Clipped Adam and the target network's step, on FP32 master weights, over the tiles of gradients.cu.
 // Each block then writes the FP16 copies of its tile that the next passes read.
 
-// Large steps learn fast, but leave the greedy policy jittering. So they shrink as the run ends.
+// Adam's step size. It shrinks as the run ends: large steps learn fast, but leave the greedy policy jittering.
 __device__ __forceinline__ float step_size(const float* isv, float update) {
     const float planned = isv[at::planned_updates];
     const float cooling = planned * isv[at::cooldown];
@@ -107,7 +107,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void adam(
     publish(tile, weights, targets, online, target, transposed_weights);
 }
 
-// The FP16 copies alone, after the host has written the master weights.
+// Writes only the FP16 copies, after the host has written the master weights.
 extern "C" __global__ __launch_bounds__(THREADS) void pack(
     const Tile* tiles, Masters masters, Packed online, Packed target, Half* transposed_weights) {
     const Tile tile = tiles[blockIdx.x];

@@ -11,7 +11,7 @@ struct Support {
     }
 };
 
-// The logits must be padded with -inf. All NaN if one is NaN or +inf, or if all are -inf.
+// The softmax of logits that are padded with -inf. It is all NaN if one is NaN or +inf, or if all are -inf.
 template <int SIZE, int LANES>
 __device__ __forceinline__ Spread<SIZE, LANES> softmax(Spread<SIZE, LANES> logits) {
     const float most = logits.largest();
@@ -69,7 +69,7 @@ struct Best {
     float score;
 };
 
-// By a whole warp. The first of equal scores wins.
+// Finds the legal action with the highest finite score, by a whole warp. The first of equal scores wins.
 __device__ __forceinline__ Best best_legal(const float* scores, const bool* legal) {
     const auto usable = Spread<ACTIONS>::of(
         [&](int action) {

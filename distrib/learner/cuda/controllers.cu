@@ -258,5 +258,5 @@ extern "C" __global__ __launch_bounds__(CONTROL_THREADS) void control(
             stored[slot] = isv[slot];
 }
 
-// A chunk's sums arrive as an argument, outside the graph, and the next launch of `control` takes them.
+// Stores a chunk's sums, which arrive as an argument outside the graph, for the next launch of `control`.
 extern "C" __global__ void post_behaviour(Behaviour behaviour, Behaviour* mailbox) { *mailbox = behaviour; }

@@ -3,8 +3,8 @@
 // Images are FP16 [row][y][x][channel]. A lane's fragment is eight neighbouring channels, so it is one 16-byte load
 // from wherever its patch lies, and no patch is ever written out. Neighbouring patches overlap, and L1 serves that.
 
-constexpr int WARP_ROWS = 16;      // of a product, that one warp takes
-constexpr int SLICE_COLUMNS = 64;  // and at most this many of its columns
+constexpr int WARP_ROWS = 16;      // the rows of a product that one warp takes
+constexpr int SLICE_COLUMNS = 64;  // the most columns of a product that one warp takes
 
 __device__ constexpr int input_height(Convolution layer) { return layer.height + layer.taps - 1; }
 __device__ constexpr int input_width(Convolution layer) { return layer.width + layer.taps - 1; }
@@ -222,7 +222,8 @@ extern "C" __global__ __launch_bounds__(128) void spread_deltas(
     });
 }
 
-// A layer has few tiles and very many pixels, so each tile's sum is split over blocks. `gradients` adds the parts.
+// Sums the convolutions' gradients. A layer has few tiles and very many pixels, so each tile's sum is split over
+// blocks. `gradients` adds the parts.
 extern "C" __global__ __launch_bounds__(THREADS) void convolution_gradients(
     const Half* __restrict__ images, float* parts) {
     int depth = 0;

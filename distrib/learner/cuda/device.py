@@ -39,7 +39,7 @@ class Device:
         return int(cupy.cuda.runtime.memGetInfo()[0])
 
     def allocate(self, size: int) -> Memory:
-        """Zeroed, and not from CuPy's pool, so that compute-sanitizer sees every buffer's true end."""
+        """Allocates zeroed memory outside CuPy's pool, so that compute-sanitizer sees every buffer's true end."""
         try:
             memory = cupy.cuda.Memory(size)
         except (RuntimeError, MemoryError):
@@ -55,7 +55,10 @@ class Device:
         return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
 
     def compile(self, source: str, options: tuple[str, ...]) -> Callable[[str], Any]:
-        """Gives kernels by name. CuPy keeps the compiled code on disk."""
+        """Compiles `source`, and returns a function that gives its kernels by name.
+
+        CuPy keeps the compiled code on disk.
+        """
         return cupy.RawModule(code=source, options=options).get_function
 
     def launch(

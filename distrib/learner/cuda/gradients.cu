@@ -23,7 +23,7 @@ __device__ __forceinline__ float block_sum(float value) {
     return lanes_sum<WARPS>(warp_sums[threadIdx.x % WARPS]);
 }
 
-__shared__ float warp_tiles[WARPS][32][33];  // one for every instance of the template below
+__shared__ float warp_tiles[WARPS][32][33];  // shared by all instances of the template below
 
 // left^T x right over BANDS of 16 rows, by a whole block. Each operand is a function from the number of
 // eight rows to this lane's part of them, as product.cuh lays a tile out.

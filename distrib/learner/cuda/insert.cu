@@ -18,7 +18,7 @@ extern "C" __global__ void insert(
         bool finite = true;
         for (int input = lane_index(); input < INPUTS; input += 32)
             finite &= isfinite(float(page.observations[step][input]));
-#if FLOAT_FRAMES  // which are never stacked
+#if FLOAT_FRAMES  // float frames are never stacked
         for (int pixel = lane_index(); pixel < int(sizeof page.frames[0] / 4); pixel += 32)
             finite &= isfinite(page.frames[step][pixel]);
 #endif

@@ -1,6 +1,6 @@
 // The streaming kurtosis of the TD errors, and the variance of its readings. Fourth powers need doubles.
 
-// By a whole warp; lane 0 writes. Says whether the batch gave a reading.
+// Adds a batch to the running kurtosis, by a whole warp; lane 0 writes. Says whether the batch gave a reading.
 __device__ __forceinline__ bool kurtosis(float* isv, const float* samples, int count) {
     const double old_mean = isv[at::td_mean];
     const double old_second = isv[at::td_m2];

@@ -17,7 +17,7 @@ __device__ __forceinline__ Number clamped(Number value, Number low, Number high)
     return fmax(low, fmin(value, high));
 }
 
-// Over each aligned group of LANES lanes. Every lane of the warp must call it, and each gets its group's result.
+// Sums over each aligned group of LANES lanes. Every lane of the warp must call it, and each gets its group's sum.
 template <int LANES = 32, class Number>
 __device__ __forceinline__ Number lanes_sum(Number value) {
 #pragma unroll
@@ -41,7 +41,7 @@ struct Spread {
 
     __device__ __forceinline__ static int index(int part) { return part * LANES + threadIdx.x % LANES; }
 
-    // Element i is element_at(i). Places past the end hold `padding`.
+    // Builds the vector whose element i is element_at(i). Places past the end hold `padding`.
     template <class Function>
     __device__ __forceinline__ static Spread of(Function element_at, float padding) {
         Spread vector;

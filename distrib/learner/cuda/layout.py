@@ -11,15 +11,16 @@ from distrib.learner.backend import Shapes
 from distrib.learner.cuda.records import CONVOLUTION, LAYER, TILE
 
 FANOUT = 256
-THREADS = 256  # of product.cuh
+THREADS = 256  # in a block, as in product.cuh
 CONTROL_THREADS = 576
 SHARED_BYTES = 98 * 1024 + 512  # dynamic shared memory that a block may use on every GPU from sm_80 on
 _STRIDE_PADDING = 4  # floats after each row of sums, which avoids bank conflicts
 _PIXELS_IN_A_PART, _MOST_SPLITS = 1024, 64
 _BLOCKS_IN_A_WAVE = 128  # fixed, not read from the device, so that results do not depend on the card's size
-_TERMS_OF_VECTORS = {"bias": "before_norm", "gain": "gain_terms", "shift": "after_norm"}  # whose sum is its gradient
+# For each vector, the saved terms whose sum is its gradient.
+_TERMS_OF_VECTORS = {"bias": "before_norm", "gain": "gain_terms", "shift": "after_norm"}
 
-Fields = dict[str, int]  # of one record
+Fields = dict[str, int]  # one record's values, by field
 
 
 def _padded(count: int, multiple: int = 32) -> int:

@@ -33,7 +33,7 @@ extern "C" __global__ void raise_leaves(Pool pool, const int* groups, int count,
     if (lane_index() == 0) pool.tree[pool.level_starts[1] + group] = total;
 }
 
-// The ancestors of the groups on one level, from 2 up. `below` and `level` are where those levels start.
+// Recomputes the groups' ancestors on one level, from 2 up. `level` and `below` are where it and the one below start.
 extern "C" __global__ void sum_level(const float* below, float* level, const int* groups, int count, int shift) {
     if (warp_in_grid() >= count) return;
     const int node = groups[warp_in_grid()] >> shift;
@@ -46,7 +46,7 @@ struct Drawn {
     float value;
 };
 
-// A child with chance in proportion to its value. Rounding can never pick a zero, unless all are zero.
+// Draws a child with chance in proportion to its value. Rounding can never pick a zero, unless all are zero.
 __device__ __forceinline__ Drawn draw_child(const float* level, int node, float uniform) {
     const Children children = Children::load(level, node);
     const float own = children.lane_total();

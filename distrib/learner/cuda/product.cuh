@@ -80,7 +80,7 @@ class Product {
         start(0);
     }
 
-    static constexpr int OWN_ROWS = 4 * ROW_TILES;  // that one thread has sums of
+    static constexpr int OWN_ROWS = 4 * ROW_TILES;  // the rows that one thread has sums of
     __device__ __forceinline__ static int own_row(int index) {
         return index / 2 * 8 + lane_index() % 4 * 2 + index % 2;
     }

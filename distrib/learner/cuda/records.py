@@ -10,7 +10,7 @@ from distrib.replay import pages
 
 Record = np.dtype[np.void]
 
-MOST_LEVELS = 4  # of the sum tree: 256^4 rows
+MOST_LEVELS = 4  # levels of the sum tree, enough for 256^4 rows
 
 
 def record(**types: Any) -> Record:
@@ -74,12 +74,12 @@ LAYER = record(
 
 CONVOLUTION = record(
     **dict.fromkeys(("height", "width", "filters", "taps", "channels", "fold"), np.int32),  # of model.Convolution
-    inner=np.int32,  # as in a Layer
+    inner=np.int32,  # inputs and filters, padded to multiples of 32
     columns=np.int32,
     weights=np.int32,  # the transposed copy is [channels][tap][filters]
     vectors=np.int32,
     input=np.int32,  # in the images: a batch of inputs for each pass
-    deltas=np.int32,  # there too: the prioritized rows' gradient before the ReLU
+    deltas=np.int32,  # in the images: the prioritized rows' gradient before the ReLU
     splits=np.int32,  # parts into which each tile's gradient is split
     first_part=np.int32,
 )

@@ -18,7 +18,7 @@ extern "C" __global__ void sample(
     const int index = warp_in_grid();
     const int lane = lane_index();
     const long long step = counters->updates + 1;
-    if (index >= BATCH) {  // the last warp lists the groups of leaves whose turn it is to follow alpha
+    if (index >= BATCH) {  // the last warp lists the groups of leaves that are due to be raised to the current alpha
         const int filled_groups = max(1, ceil_div(filled->pages * PAGE_STEPS, FANOUT));
         for (int turn = lane; index == BATCH && turn < pool.refresh_groups; turn += 32)
             groups[PRIORITIZED_ROWS + turn] = (step * pool.refresh_groups + turn) % filled_groups;

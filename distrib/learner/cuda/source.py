@@ -48,7 +48,10 @@ C_TYPES = {
 
 
 def source(shapes: Shapes, layout: Layout, names: Sequence[str] = FILES) -> str:
-    """The pool's size and the seed are not in it, so runs that differ only in those share a compiled copy."""
+    """Joins the generated header and the kernels' files into one text.
+
+    The pool's size and the seed are not in it, so runs that differ only in those share a compiled copy.
+    """
     names = [*names, *(["convolutions.cu"] if shapes.network.convolutions else [])]
     return "\n".join([read(PRIMITIVES), '#line 1 "generated.cuh"', *_header(shapes, layout), *map(read, names)])
 

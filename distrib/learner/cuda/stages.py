@@ -18,7 +18,7 @@ from distrib.replay.pages import NO_ERROR, Behaviour
 if TYPE_CHECKING:
     from distrib.learner.cuda.device import Device, Lane
 
-_WARPS_PER_BLOCK = 4  # where a warp works alone; small blocks spread a batch over many multiprocessors
+_WARPS_PER_BLOCK = 4  # for kernels whose warps work alone; small blocks spread a batch over many multiprocessors
 _KERNELS = (
     "insert",
     "raise_leaves",
@@ -34,11 +34,14 @@ _KERNELS = (
     "post_behaviour",
 )
 _IMAGE_KERNELS = ("stage_images", "convolve", "spread_deltas", "convolution_gradients")
-_WARP_ROWS, _SLICE_COLUMNS = 16, 64  # of convolutions.cu
+_WARP_ROWS, _SLICE_COLUMNS = 16, 64  # as in convolutions.cu
 
 
 class Stages:
-    """No argument of a stage of the update ever changes: whatever varies is in these buffers."""
+    """Holds the device's buffers, and launches each stage of the update.
+
+    No argument of a stage ever changes: whatever varies is in the buffers.
+    """
 
     def __init__(self, device: "Device", shapes: Shapes, seed: int, most_inserted: int) -> None:
         self._device, self._shapes, self._seed = device, shapes, np.uint64(seed)
@@ -138,7 +141,10 @@ class Stages:
         )
 
     def convolve(self) -> None:
-        """Not beside the update before, as `sample` is: that one's gradient still reads its images."""
+        """Stages the batch's images, and runs the convolutions over them.
+
+        Unlike `sample`, this cannot overlap the update before, whose gradient still reads its images.
+        """
         batch, convolutions = self._shapes.batch, self._shapes.network.convolutions
         if not convolutions:
             return

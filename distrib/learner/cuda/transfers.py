@@ -17,14 +17,14 @@ Span = tuple[int, int]  # a device address and a size
 
 
 def write(device: "Device", address: int, array: NDArray[Any]) -> None:
-    """Waits for the copy. For setting up, not for the training loop."""
+    """Copies an array to the device, and waits for the copy. For setting up, not for the training loop."""
     array = np.ascontiguousarray(array)
     device.copy(address, array.ctypes.data, array.nbytes)
     device.mark().synchronize()
 
 
 def read(device: "Device", address: int, dtype: Any, count: int) -> NDArray[Any]:
-    """Waits for all that is queued. For checkpoints, not for the training loop."""
+    """Copies an array from the device, waiting for all that is queued. For checkpoints, not for the training loop."""
     array = np.empty(count, dtype)
     device.copy(array.ctypes.data, address, array.nbytes)
     device.mark().synchronize()
@@ -40,7 +40,7 @@ class Inbox:
 
     @contextmanager
     def sent(self, *parts: Bytes) -> Iterator[int]:
-        """The device address of the parts, end to end, for the kernels that are launched inside."""
+        """Uploads the parts end to end, and yields their device address for the kernels launched in the block."""
         device = self._device
         host, memory, last_use = self._buffers.popleft()
         last_use.synchronize()

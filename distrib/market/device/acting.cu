@@ -6,7 +6,7 @@ using Forecast = Spread<FORECAST_BINS, 16>;
 
 __device__ __forceinline__ float uniform(unsigned long long bits) {
     return (unsigned(bits >> 41) + 0.5f) * 0x1p-23f;
-}  // never 0 or 1
+}  // the result is never 0 or 1
 
 // The first allowed action with the highest score. It is allowed even when no score is a number.
 template <class Function>

@@ -93,7 +93,10 @@ class DeviceRollouts:
         self._launch("pack", len(self._layout.tiles), THREADS, *arguments)
 
     def graph(self, pages_per_env: int) -> Callable[[], None]:
-        """One for each length. No argument changes between replays: steps and thresholds are in device memory."""
+        """Returns the CUDA graph of a rollout, captured once for each length.
+
+        No argument changes between replays: steps and thresholds are in device memory.
+        """
         if pages_per_env > self._room:
             blank = self._spec.page_format.blank((pages_per_env + 1) * self._spec.envs)
             blank["by_policy"] = np.tile(self._spec.by_policy(self._index), pages_per_env + 1)
@@ -105,7 +108,7 @@ class DeviceRollouts:
         return self._graphs[pages_per_env]
 
     def enqueue(self, pages_per_env: int, choosing: bool = True) -> None:
-        """Without `choosing`, it takes the actions that are already in the pages."""
+        """Launches the kernels of one rollout. Without `choosing`, it takes the actions already in the pages."""
         envs, layout, market = self._spec.envs, self._layout, (self.tape, self.terms)
         blocks, tiles = -(-envs // _SMALL_BLOCK), layout.forward_row_tiles
         staged, written = (self._inputs, self._input_scales), (self.players, self.sums, self.pages)

@@ -145,7 +145,7 @@ __device__ __forceinline__ double account_feature(
 
 // Writes the observation to the pages, and scaled as the network's input. A warp takes an environment.
 // `encoding` is null, except in a run of format 1, whose pages hold scaled observations.
-// One that begins a page also ends the page before. The buffer has a page more than a rollout, for the last.
+// An observation that begins a page also ends the page before. The buffer has a page more than a rollout, for the last.
 extern "C" __global__ void observe(
     Tape tape, Terms terms, const float* encoding, const Scale* scales, const Account* accounts, const Player* players,
     Page* pages, Half* inputs, float* input_scales) {

@@ -49,7 +49,7 @@ _LEARNER_FILES = (
 
 
 def source(shapes: Shapes, layout: Layout, levels: int) -> str:
-    """`shapes.batch` is the number of environments."""
+    """The text of the market's kernels, where `shapes.batch` is the number of environments."""
     integers = {"LEVELS": levels, "NO_BOOK": NO_BOOK, "BUY": BUY, "SELL": SELL}
     for name, bins in (("RISES", gates.RISES), ("FALLS", gates.FALLS)):
         integers[name] = sum(1 << int(place) for place in np.flatnonzero(bins))

@@ -81,12 +81,15 @@ def gather(
 
 
 def _resize(array: NDArray[Any], rows: int) -> None:
-    """In place: joining the batches at the end would hold the books twice. No view of `array` exists yet."""
+    """Resizes an array in place, as joining the batches at the end would hold the books twice.
+
+    That is safe because no view of `array` exists yet.
+    """
     array.resize((rows, *array.shape[1:]), refcheck=False)
 
 
 def assemble(arrays: Mapping[str, NDArray[Any]], price_scale: float) -> tuple[Books, list[str]]:
-    """Books made of the arrays themselves, and notes on what is odd about them."""
+    """Makes books that share the arrays' memory, and notes on what is odd about them."""
     notes = []
     has_sizes = "bid_size" in arrays
     if has_sizes and not any((arrays[role][:, 0] > 0).any() for role in ("bid_size", "ask_size")):

@@ -21,7 +21,7 @@ _BY_ORDER = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "
 
 
 def day_number(text: str, order: str = "ymd") -> int:
-    """Days since 1970, or NO_DAY."""
+    """Parses a date as days since 1970, or gives NO_DAY."""
     if re.fullmatch(r"[2-7]\d{4}", text):
         return max(int(text) - SPREADSHEET_1970, NO_DAY)
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", re.sub(r"[ T]00:00(:00[.0]*)?Z?$", "", text))
@@ -47,7 +47,8 @@ class Calendar:
     def days(self, batch: Batch, column: int, text: pa.Array) -> NDArray[np.int64]:
         dates, rows = distinct(text)
         readings = {order: np.array([day_number(day, order) for day in dates], np.int64)[rows] for order in self.orders}
-        # By rows and not by dates, and with a margin, so that a mistyped date does not settle the order.
+        # Valid readings are counted by rows, not dates, and with a margin, so that a mistyped date does not settle the
+        # order.
         valid = {order: int((days != NO_DAY).sum()) for order, days in readings.items()}
         self.orders = [order for order in self.orders if valid[order] >= 0.99 * max(valid.values())]
         days = readings[self.orders[0]]

@@ -78,7 +78,7 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 def _usual_width(rows: Sequence[Sequence[str]]) -> int:
-    """The most common, with wide rows counting for more than the narrow ones of a title."""
+    """The most common number of cells in a row, with wide rows counting for more than the narrow ones of a title."""
     cells = Counter[int]()
     for row in rows:
         cells[len(row)] += len(row) * any(row)
@@ -101,7 +101,10 @@ def _is_data(row: Sequence[str]) -> bool:
 
 
 def _first_data_row(rows: Sequence[Sequence[str]]) -> int:
-    """Of a file with no header. A malformed first row is data too, and must not pass for a title."""
+    """The index of the first row that holds data, in a file with no header.
+
+    A malformed first row is data too, and must not pass for a title.
+    """
     numeric = (index for index, row in enumerate(rows) if _is_data(row))
     return next(numeric, 0)
 
@@ -119,7 +122,7 @@ def _header(rows: Sequence[Sequence[str]], options: ReadOptions) -> int | None:
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
-    """Whole lines."""
+    """Yields the file's bytes in blocks of whole lines."""
     rest = b""
     with streams.opened(path) as stream:
         while data := stream.read(BLOCK_BYTES):
@@ -187,7 +190,7 @@ def _parse(table: Table, columns: Sequence[int], block: bytes, skip: int, before
 
 
 def _drop_filler(batch: Batch, columns: Sequence[int]) -> None:
-    """Empty rows, and the header again where files were joined end to end."""
+    """Drops empty rows, and repeats of the header where files were joined end to end."""
     filler = np.ones(len(batch), bool)
     for column in columns:
         filler &= flags(pc.is_in(batch.text(column), pa.array(["", batch.table.names[column]])))

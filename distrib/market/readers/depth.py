@@ -16,7 +16,7 @@ NO_PRICE = 9.2e18  # just under INT64_MAX, Databento's mark for an empty level, 
 def read(
     batch: Batch, columns: Mapping[str, Sequence[int]], numbers: Numbers, no_price: float = NO_PRICE
 ) -> dict[str, Levels]:
-    """[rows, levels] for each role."""
+    """Reads the prices and any sizes, as [rows, levels] for each role."""
     numbers.learn_mark(batch, [columns["bid"][0], columns["ask"][0]])
     numbers.learn_mark(batch, [column for role in columns for column in columns[role][:2]])
     found = {}
@@ -40,7 +40,7 @@ def read(
 
 
 def carry_forward(prices: Levels) -> Levels:
-    """For feeds that leave a side blank when it has not changed. [rows, 1]."""
+    """Fills each blank in prices [rows, 1] with the last price, for feeds that leave an unchanged side blank."""
     rows = np.where(np.isnan(prices[:, 0]), 0, np.arange(len(prices)))
     return prices[np.maximum.accumulate(rows)]
 

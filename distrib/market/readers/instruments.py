@@ -13,7 +13,7 @@ from distrib.market.readers.table import Batch, distinct
 
 
 class SymbolAbsent(DistribError):
-    """An error for one file alone; among others, that file is passed over."""
+    """A file has no rows for the wanted symbol. If other files do, it is passed over instead of being an error."""
 
     @classmethod
     def of(cls, path: Path, wanted: str | None, present: Iterable[str]) -> "SymbolAbsent":
@@ -35,7 +35,7 @@ def listed(symbols: Iterable[str]) -> str:
 
 
 class Selector:
-    """Two venues' books of one symbol are two instruments, written SYMBOL@VENUE."""
+    """Keeps the rows of one instrument. Two venues' books of one symbol are two instruments, written SYMBOL@VENUE."""
 
     def __init__(self, columns: Mapping[str, int], wanted: str | None) -> None:
         self.columns = [columns.get(role) for role in ("symbol", "instrument_id", "venue")]

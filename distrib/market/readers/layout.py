@@ -84,7 +84,7 @@ def _vendor(table: Table, keys: Sequence[str]) -> str | None:
 
 
 def _role(role: str) -> tuple[str, int]:
-    """Of a flag, with its level counted from 0."""
+    """Parses the role in a --column flag into its name and its level, counted from 0."""
     if role.lower() in NAMES:
         return role.lower(), 0
     if (found := book_role(role)) and found[1] != 0:
@@ -96,7 +96,7 @@ def _role(role: str) -> tuple[str, int]:
 
 
 def _position(table: Table, role: str, name: str) -> int | None:
-    """None if the flag says that no column has the role."""
+    """The index of the column that a --column flag names, or None if the flag says that no column has the role."""
     if not name:
         return None
     if name.isdecimal() and 1 <= int(name) <= len(table.names):

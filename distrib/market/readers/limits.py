@@ -6,7 +6,7 @@ from pathlib import Path
 from distrib.errors import DistribError
 
 GB = 10**9
-LARGEST = 64 * GB  # of one file on disk, and of the arrays of all files together
+LARGEST = 64 * GB  # the most bytes in one file on disk, and in the arrays of all files together
 
 
 def check_file(path: Path) -> None:

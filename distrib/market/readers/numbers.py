@@ -25,7 +25,10 @@ def _grouped(mark: str, thousands: str) -> str:
 
 
 def with_point(text: pa.Array, decimal: str) -> tuple[pa.Array, Mask]:
-    """The numbers as PyArrow parses them, null elsewhere; and which had their thousands marked."""
+    """Rewrites numbers with a decimal point, so that PyArrow can parse them.
+
+    Other cells become null. Also returns which cells had their thousands marked.
+    """
     mark, thousands = _MARKS[decimal]
     valid = matches(text, _plain(mark))
     grouped = np.zeros_like(valid) if valid.all() else matches(text, _grouped(mark, thousands)) & ~valid
@@ -42,7 +45,7 @@ class Numbers:
         self.notes: list[str] = []
 
     def learn_mark(self, batch: Batch, columns: Sequence[int]) -> None:
-        """By the last mark in most cells, so that one mistyped cell cannot rescale the others."""
+        """Infers the decimal mark from the last mark in most cells, so one mistyped cell cannot rescale the rest."""
         if self.decimal or not (columns := [column for column in columns if is_text(batch.cells[column])]):
             return
         text = pa.concat_arrays([batch.cells[column] for column in columns])
@@ -66,11 +69,11 @@ class Numbers:
                     f"{batch.describe(row, columns[column])} may have a decimal comma, or one between "
                     "thousands. Pass --decimal comma or --decimal point."
                 )
-            self.decimal = "comma"  # which is why spreadsheets separate with semicolons
+            self.decimal = "comma"  # spreadsheets separate with semicolons when the comma is the decimal mark
             self.notes.append("Commas are read as decimal marks. If they mark thousands, pass --decimal point.")
 
     def read(self, batch: Batch, column: int, is_price: bool = False) -> NDArray[np.float64]:
-        """NaN where a cell is blank or bad."""
+        """Reads a column as floats, with NaN where a cell is blank or bad."""
         cells = batch.cells[column]
         if is_text(cells):
             values = self._parsed(batch, column, is_price)

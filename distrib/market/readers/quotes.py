@@ -25,7 +25,7 @@ def read(table: Table, options: ReadOptions) -> BookFile:
     other = found.other
     named = None if "symbol" in other else from_name(table.path, _BINANCE_NAME, options.symbol)
     if options.symbol and other.keys() & {"symbol", "instrument_id"}:
-        table = replace(table, expected_rows=0)  # few of them may be kept
+        table = replace(table, expected_rows=0)  # the symbol may have few of the file's rows
     selector, numbers = Selector(other, options.symbol), Numbers(options.decimal)
     clock = Clock(other["time"], other.get("date"), options)
     event_column = other.get("event_time") if found.vendor in ("databento", "bookTicker") else None
@@ -36,7 +36,7 @@ def read(table: Table, options: ReadOptions) -> BookFile:
         if not len(batch):
             return {}
         arrays: Arrays = {"time": clock.read(batch), **depth.read(batch, found.book, numbers)}
-        if event_clock:  # only counted, so its faults go to a batch that nobody hears
+        if event_clock:  # event times are only counted, so their faults go to a throwaway batch
             arrays["event_time"] = event_clock.read(Batch(table, batch.cells, batch.lines))
         if "update_id" in other:
             arrays["update_id"] = numbers.read(batch, other["update_id"])
@@ -85,12 +85,15 @@ def read(table: Table, options: ReadOptions) -> BookFile:
 
 
 def _price_scale(table: Table, found: layout.Layout, arrays: Arrays) -> float:
-    """Databento's raw and pretty tables have the same header, so only the prices tell them apart."""
+    """What the stored prices must be divided by.
+
+    Databento's raw and pretty tables have the same header, so only the prices tell them apart.
+    """
     if table.format == "dbn":
         return DATABENTO_SCALE
     if squashed(table.names[found.book["bid"][0]]) != "bidpx00":
         return 1
     best = np.nan_to_num(np.concatenate([arrays["bid"][:, 0], arrays["ask"][:, 0]]))
-    # Raw, a million is a tenth of a cent. A table that only borrows the names needs stronger evidence.
+    # In raw units, a million is a tenth of a cent. A table that only borrows the names needs stronger evidence.
     least = 1e6 if found.vendor == "databento" else 1e9
     return DATABENTO_SCALE if abs(best).max() >= least and (best == np.rint(best)).all() else 1

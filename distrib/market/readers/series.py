@@ -35,7 +35,7 @@ class _Part:
 
 
 def data_files(paths: Sequence[Path]) -> list[Path]:
-    """Folders are searched to any depth. A file comes once, and a LOBSTER pair as its book file."""
+    """Lists the data files, searching folders to any depth. A file comes once, and a LOBSTER pair as its book file."""
     files: dict[Path, Path] = {}
     for path in paths:
         found = [path]

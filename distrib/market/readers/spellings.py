@@ -30,12 +30,12 @@ _BOOK = [re.compile(form) for form in (_SIDE + _KIND, _KIND + _SIDE, "(?P<side>[
 
 
 def squashed(name: str) -> str:
-    """Without a unit in brackets, case or punctuation."""
+    """A column's name in lower case, without punctuation or a unit in brackets."""
     return re.sub(r"\(.*\)|\[\D*\]|[\W_]", "", name.lower())
 
 
 def book_role(name: str) -> tuple[str, int | None] | None:
-    """The role, and the level's number as written: ('ask_size', 0) for asks[0].amount."""
+    """The role in a column's name, and the level's number as written: ('ask_size', 0) for asks[0].amount."""
     if not (parts := re.fullmatch(r"(\D*?)(?:(?:level|lvl|l)?(\d{1,4})(\D*))?", squashed(name))):
         return None
     # The l of bid_vol1 is not that of bid_l1.

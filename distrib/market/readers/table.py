@@ -34,7 +34,7 @@ class Table:
 
 
 class Batch:
-    """Faults are gathered while cells are parsed, so that the earliest is the one reported."""
+    """Some rows of a table. Faults are gathered while cells are parsed, so that the earliest is the one reported."""
 
     def __init__(self, table: Table, cells: dict[int, pa.Array], lines: NDArray[np.int64]) -> None:
         self.table = table
@@ -48,7 +48,7 @@ class Batch:
         return len(self.lines)
 
     def text(self, column: int) -> pa.Array:
-        """Trimmed, and blank where null."""
+        """A column's cells as trimmed text, blank where null."""
         return pc.utf8_trim_whitespace(self.cells[column].cast(pa.string())).fill_null("")
 
     def keep(self, rows: Mask) -> None:
@@ -94,6 +94,9 @@ def matches(text: pa.Array, pattern: str) -> Mask:
 
 
 def distinct(cells: pa.Array) -> tuple[list[str], NDArray[np.int32]]:
-    """The values, and each row's place among them. Dates and symbols repeat, so Python can afford these."""
+    """The distinct values, and each row's place among them.
+
+    Dates and symbols repeat, so there are few enough to loop over in Python.
+    """
     encoded = cells.dictionary_encode()
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()

@@ -1,4 +1,4 @@
-"""Times, as whole nanoseconds since 1970 UTC. None passes through a float, which would round it."""
+"""Times, as whole nanoseconds since 1970 UTC. No time passes through a float, which would round it."""
 
 import re
 

@@ -17,7 +17,7 @@ COLOURS = ("#2563b0", "#d9730d", "#1f8a70", "#b5389a", "#6b4fbb", "#8a6d1d")
 GREY, RED = "#66707c", "#c62f3b"
 WIDE, HALF, THIRD = 11.0, 5.4, 3.5  # inches, for a chart that fills so much of the page's width
 
-_STRETCHES = 250  # into which a long line is thinned
+_STRETCHES = 250  # a long line is thinned to the extremes of this many stretches
 _LEFT, _RIGHT, _ABOVE, _BELOW = 0.55, 0.2, 0.3, 0.42  # inches
 _STYLE: Any = {
     "text.parse_math": False,  # a dollar sign in a label is a dollar sign
@@ -95,7 +95,7 @@ def line(axes: Axes, x: NDArray[Any], y: NDArray[Any], **style: Any) -> None:
 
 
 def logarithmic(axes: Axes) -> None:
-    """In place of `set_yscale`, whose labels are mathtext."""
+    """Makes the y axis logarithmic, with plain labels. `set_yscale` alone would label it in mathtext."""
     axes.set_yscale("log", nonpositive="mask")
     axes.yaxis.set_major_locator(LogLocator(numticks=5))
     axes.yaxis.set_major_formatter(FuncFormatter(_tick))

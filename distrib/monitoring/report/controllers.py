@@ -11,7 +11,7 @@ from distrib.monitoring.report import charts
 from distrib.monitoring.report.traces import Traces, latest
 
 _REACH = 30  # a bound further than this factor from its knob would flatten the trace, and is only named
-_LOGARITHMIC_RATIO = 30  # of the largest value in a chart to the least
+_LOGARITHMIC_RATIO = 30  # a chart is logarithmic if its largest value is over this many times its least
 _DEEPEST = 1e-6  # share of its largest value at which a logarithmic chart ends
 _KNOB_COLOURS = (charts.COLOURS[0], *charts.COLOURS[2:])  # the second is the signal's
 _DASHED = {"color": charts.GREY, "linestyle": (0, (4, 3)), "linewidth": 1}

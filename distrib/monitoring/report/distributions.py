@@ -21,7 +21,7 @@ from distrib.monitoring.report import charts
 from distrib.monitoring.report.page import number
 
 _MOST_ACTIONS = 4  # in one chart
-_MOST_INPUTS = 8  # that a caption spells out
+_MOST_INPUTS = 8  # the most inputs that a caption spells out
 _VISIBLE_MASS = 0.002
 
 
@@ -34,11 +34,14 @@ class Sample:
 
 @dataclass(frozen=True)
 class Belief:
-    """At one observation. Returns are discounted, and in the environment's own units."""
+    """Each action's distribution of returns at one observation.
+
+    Returns are discounted, and in the environment's own units.
+    """
 
     title: str
     image: NDArray[Any] | None  # [planes, height, width], of the newest frame
-    observation: Floats  # the rest of it
+    observation: Floats  # the inputs that are not pixels
     returns: Floats  # [actions, atoms]
     actions: NDArray[np.intp]  # the legal ones, best first, as the environment numbers them
     mass: Floats  # [actions, atoms]
@@ -51,7 +54,10 @@ class Belief:
         return (f"Inputs: {shown}{more}." if shown else "") + (best if len(self.actions) > _MOST_ACTIONS else "")
 
     def picture(self) -> str:
-        """A data URL. One plane is grey and three are colours. Of more, a pixel has the colour of its brightest."""
+        """The image as a data URL.
+
+        One plane is grey and three are colours. With any other number, a pixel has the colour of its brightest plane.
+        """
         assert self.image is not None
         planes = np.nan_to_num(self.image.astype(np.float32), posinf=0, neginf=0)
         planes = (planes - planes.min()) / (np.ptp(planes) or 1)
@@ -83,7 +89,10 @@ class Belief:
 
 @np.errstate(all="ignore")
 def beliefs(sample: Sample) -> list[Belief]:
-    """Empty if the sample has no row with a legal action and finite values."""
+    """The policy's beliefs at a typical observation, and at the one where the choice matters most.
+
+    The list is empty if the sample has no row with a legal action and finite values.
+    """
     network, snapshot = sample.policy._network, sample.policy._snapshot
     atom_values = support(snapshot.isv, network.atoms)
     mass = softmax(sample.policy._outputs(sample.inputs).value_logits)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from distrib.model.scales import AS_IS, Numbers, Scales
 from distrib.model.spaces import Spaces
 
-LEFT_ITS_RANGE = 10  # times as wide as its first
+LEFT_ITS_RANGE = 10  # an input has left its range once that is over this many times as wide as at first
 _MOST_ROWS, _MOST_NAMED = 200, 20
 
 
@@ -34,7 +34,10 @@ class Inputs:
 
 
 def inputs(spaces: Spaces, scales: Scales, seen: tuple[Numbers, Numbers], first: tuple[Numbers, Numbers]) -> Inputs:
-    """`seen` and `first` are the least and the greatest values: so far, and when the scales were fitted."""
+    """Describes each input's scale and range, for the report.
+
+    `seen` and `first` are the least and the greatest values: so far, and when the scales were fitted.
+    """
     names, origins = map(np.array, zip(*_entries(spaces), strict=True))
     lows, highs = (bound.astype(np.float64) for bound in seen)
     is_scaled = scales.spreads != AS_IS

@@ -12,7 +12,7 @@ from distrib.files import write_atomically, writing
 
 
 def write_page(path: Path, package: str, template: str, /, **content: Any) -> None:
-    """`template` is a file of `package`. All content is escaped, except what `charts` has drawn."""
+    """Renders `template`, a file of `package`, to `path`. All content is escaped, except what `charts` has drawn."""
     templates = Environment(
         loader=ChoiceLoader([PackageLoader(name, "") for name in (package, __package__)]),
         autoescape=True,
@@ -30,14 +30,14 @@ def write_page(path: Path, package: str, template: str, /, **content: Any) -> No
 
 
 def number(value: float | None) -> str:
-    """Four significant digits, or all those before the point."""
+    """Formats a number with four significant digits, or all those before the point."""
     if value is None or not math.isfinite(value):
         return "–"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def precise(value: float) -> str:
-    """Enough digits to show how a number varies around a large value."""
+    """Formats a number with enough digits to show how it varies around a large value."""
     if not math.isfinite(value):
         return "–"
     return f"{value:,.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:,.6g}"

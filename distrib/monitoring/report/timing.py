@@ -30,7 +30,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Staffing:
-    """As the run last started. The settings may leave these to be worked out."""
+    """The actors and the device with which the run last started. The settings may leave these to be worked out."""
 
     actors: int
     envs_per_actor: int

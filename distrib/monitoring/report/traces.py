@@ -17,7 +17,7 @@ READINGS = tuple(field.name for field in fields(Status) if field.metadata)
 
 
 def metric_traces(lines: Iterable[Mapping[str, Any]]) -> Traces:
-    """Of metrics.jsonl. A slot of the ISV goes by its own name."""
+    """Turns the lines of metrics.jsonl into columns. A slot of the ISV goes by its own name."""
     flat = ({**line["isv"], **line} for line in lines if isinstance(line.get("isv"), dict))
     traces = _columns(flat, ("time", "seconds", *READINGS, *isv.BY_NAME))
     for slot in isv.SLOTS:
@@ -36,7 +36,10 @@ def latest(traces: Traces, name: str) -> float:
 
 
 def _columns(lines: Iterable[Mapping[str, Any]], names: Sequence[str]) -> dict[str, NDArray[np.float64]]:
-    """When a run goes back to a checkpoint, the lines that it had written beyond it are dropped."""
+    """Gathers the named fields of the lines into columns.
+
+    When a run goes back to a checkpoint, the lines that it had written beyond it are dropped.
+    """
     width, steps = len(names), names.index("steps")
     table = array("d")  # 8 bytes a number, where the parsed lines of a long run would take gigabytes
     for line in lines:

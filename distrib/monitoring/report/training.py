@@ -35,7 +35,7 @@ class Training:
     traces: Traces
     events: Sequence[Event]
     sample: Sample | str  # or why there is none
-    inputs: Inputs | str  # likewise
+    inputs: Inputs | str  # or why there are none
 
 
 def write_training(training: Training, path: Path) -> None:
