@@ -9,10 +9,7 @@ from distrib.model.network import Floats, Outputs
 
 
 class Gate:
-    """The default gate, which holds no action back.
-
-    back. An actor calls `allowed` before each step, and `row` after it.
-    """
+    """The default gate, which holds nothing back. An actor calls `allowed` before each step, and `row` after it."""
 
     def allowed(self, outputs: Outputs, inputs: Floats, legal: Mask, isv: Isv) -> Mask:
         return legal

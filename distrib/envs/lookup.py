@@ -23,7 +23,7 @@ _NEED_NO_IMPORT = {"gymnasium", "ale_py", "distrib", "__main__", *sys.stdlib_mod
 def look_up(name: str, modules: Sequence[str] = ()) -> Source:
     """Resolves a Gymnasium id, `module:id` or `module:callable`.
 
-    or `module:callable`. `modules` are imported in turn until an id is registered.
+    `modules` are imported in turn until an id is registered.
     """
     module_name, _, rest = name.rpartition(":")
     known = []
