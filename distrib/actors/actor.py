@@ -42,8 +42,10 @@ class Actor:
     def __init__(self, environment: Environment, spec: ActorSpec, index: int, seed: np.random.SeedSequence) -> None:
         self._spec = spec
         self._rng = np.random.default_rng(seed)
-        self._by_policy, self._wandering = spec.by_policy(index), Wandering(spec.rungs(index))
-        self._tally, self._gate = Tally(spec.envs), environment.gate()
+        self._by_policy = spec.by_policy(index)
+        self._wandering = Wandering(spec.rungs(index))
+        self._tally = Tally(spec.envs)
+        self._gate = environment.gate()
         self._ended = np.zeros(spec.envs, bool)  # whose episodes ended in the latest step
         self._resetting = self._ended  # the next step only resets these
         env_seed = int(self._rng.integers(2**31 - spec.envs))
@@ -55,7 +57,8 @@ class Actor:
         self._writer = PageWriter(spec.page_format, self._by_policy, self._observations, self._legal)
 
     def rollout(self, snapshot: Snapshot, pages_per_env: int) -> Chunk:
-        parameters, count = self._spec.network.parameters(snapshot.weights), pages_per_env * self._spec.envs
+        parameters = self._spec.network.parameters(snapshot.weights)
+        count = pages_per_env * self._spec.envs
         with self._generators.installed(), one_thread():
             while self._writer.full_pages < count:
                 self._step(parameters, snapshot)
@@ -69,7 +72,8 @@ class Actor:
     def _step(self, parameters: Parameters, snapshot: Snapshot) -> None:
         """Steps every environment, and adds that row to their pages."""
         network, spaces, isv, rng = self._spec.network, self._spec.spaces, snapshot.isv, self._rng
-        valid, inputs = ~self._resetting, self._observations
+        valid = ~self._resetting
+        inputs = self._observations
         with np.errstate(all="ignore"):  # the learner counts and skips what is not finite
             outputs = network.forward(parameters, snapshot.scales.apply(inputs))
             allowed = self._gate.allowed(outputs, inputs, self._legal, isv)
@@ -94,4 +98,6 @@ class Actor:
 
     def _see(self, view: View) -> None:
         spaces = self._spec.spaces
-        self._observations, self._legal, self._view = view.encoded(spaces), view.legal(spaces), view
+        self._observations = view.encoded(spaces)
+        self._legal = view.legal(spaces)
+        self._view = view

@@ -64,7 +64,8 @@ class Result:
 class Evaluator:
     def __init__(self, environment: Environment, copies: int = 20, max_steps: int | None = None) -> None:
         """The copies of the environment are made when they are first needed, and kept until `close`."""
-        self._environment, self._copies = environment, min(copies, MOST_COPIES)
+        self._environment = environment
+        self._copies = min(copies, MOST_COPIES)
         self._max_steps = max_steps or environment.time_limit or STEP_CAP
         self._batch: Batch | None = None
         self._work: Work[Result] | None = None
@@ -72,7 +73,8 @@ class Evaluator:
 
     def begin(self, request: Request) -> None:
         """Starts an evaluation, and drops any that is under way."""
-        self._work, self._generators = self._evaluate(request), GlobalGenerators(request.seed)
+        self._work = self._evaluate(request)
+        self._generators = GlobalGenerators(request.seed)
 
     def advance(self, seconds: float) -> Result | None:
         """Plays for about `seconds`. Returns the result from the slice that completes it, and None from any other."""
@@ -101,7 +103,8 @@ class Evaluator:
         return result.evaluation
 
     def close(self) -> None:
-        batch, self._batch, self._work = self._batch, None, None
+        batch, self._batch = self._batch, None
+        self._work = None
         if batch:
             batch.close()
 
@@ -114,7 +117,9 @@ class Evaluator:
         for head in request.heads:
             played[head] = yield from self._first_episodes(request.policy._with_head(head), request.seed, request)
         head = max(played, key=lambda head: played[head].returns.mean())
-        episodes, policy, seed = played[head], request.policy._with_head(head), request.seed
+        episodes = played[head]
+        policy = request.policy._with_head(head)
+        seed = request.seed
         if (thoroughness := request.thoroughness) is None or self._environment.play:
             return Result(head, self._summed_up(episodes))
         if len(played) > 1:  # the episodes that chose the head would flatter it
@@ -143,12 +148,14 @@ class Evaluator:
         Each round adds half as many again, of the policy or of random play, whichever is less sure. Returns the
         policy's episodes, and the evaluation of random play.
         """
-        deadline, rng = self._clock() + seconds, np.random.default_rng(seed)
+        deadline = self._clock() + seconds
+        rng = np.random.default_rng(seed)
 
         def wander(inputs: NDArray[Any], legal: Mask) -> Actions:
             return pick(rng.random(legal.shape), legal) + self._environment.spaces.first_action
 
-        random_seed, count = seed + 2 * MOST_EPISODES, max(self._copies, _FEWEST_FOR_AN_ERROR)
+        random_seed = seed + 2 * MOST_EPISODES
+        count = max(self._copies, _FEWEST_FOR_AN_ERROR)
         wandered = yield from self._play(wander, random_seed, count, _RANDOM_SHARE * seconds, finishes_one=False)
         while len(wandered) and len(episodes) < MOST_EPISODES and (left := deadline - self._clock()) > 0:
             own, random_play = self._summed_up(episodes), self._summed_up(wandered)
@@ -169,7 +176,9 @@ class Evaluator:
         An episode that is counted has been played to its end, and so has every one before it. Taking whichever end
         first would favour short ones.
         """
-        started, rounds, done = self._clock(), [Episodes.zeros(0)], 0
+        started = self._clock()
+        rounds = [Episodes.zeros(0)]
+        done = 0
         while done < count and (self._clock() - started < seconds or (finishes_one and not done)):
             rounds.append((yield from self._round(player, seed + done, count - done, started, seconds, finishes_one)))
             done += len(rounds[-1])
@@ -180,12 +189,18 @@ class Evaluator:
     ) -> Work[Episodes]:
         """Plays an episode in each copy. Once half the time is gone, copies that can step apart finish one by one."""
         assert self._batch
-        batch, spaces = self._batch, self._environment.spaces
-        view, episodes, count = batch.reset(seed), Episodes.zeros(batch.count), min(count, batch.count)
-        playing, actions = np.arange(batch.count) < count, np.full(batch.count, spaces.first_action)
+        batch = self._batch
+        spaces = self._environment.spaces
+        view = batch.reset(seed)
+        episodes = Episodes.zeros(batch.count)
+        count = min(count, batch.count)
+        playing = np.arange(batch.count) < count
+        actions = np.full(batch.count, spaces.first_action)
         while playing.any():
             yield
-            spent, first, wanted = self._clock() - started, int(playing.argmax()), playing.copy()
+            spent = self._clock() - started
+            first = int(playing.argmax())
+            wanted = playing.copy()
             if spent > seconds and not finishes_one:
                 return episodes.first(first)
             if not isinstance(batch, Copies):
@@ -193,10 +208,12 @@ class Evaluator:
             elif spent > seconds / 2:
                 wanted[first + 1 :] = False
                 if spent > seconds:
-                    count, playing = first + 1, wanted.copy()
+                    count = first + 1
+                    playing = wanted.copy()
             actions[wanted] = player(view.encoded(spaces)[wanted], view.legal(spaces)[wanted])
             step = batch.step(actions, wanted)
-            view, counts = step.restart or step.view, playing & wanted
+            view = step.restart or step.view
+            counts = playing & wanted
             episodes.returns[counts] += np.nan_to_num(step.rewards[counts], posinf=0, neginf=0)
             episodes.lengths[counts] += 1
             playing &= ~step.ended

@@ -40,7 +40,8 @@ class Wandering:
 
 def start_chances(rungs: Floats, isv: Isv) -> NDArray[np.floating] | float:
     """The chances of starting a hold that give each environment its share of random steps, if none is cut short."""
-    share, longest = isv[at.random_share], int(isv[at.random_hold])
+    share = isv[at.random_share]
+    longest = int(isv[at.random_hold])
     if isv[at.random_ladder] > 0:
         share = np.maximum(share, isv[at.random_ladder] ** (1 + LADDER_SPAN * rungs))
     return share / (share + (1 - share) * _mean_hold(longest))

@@ -39,7 +39,8 @@ class PageWriter:
         rows = self._rows[envs]
         for name, values in row.items():
             self._open[name][envs, rows] = values
-        self._rows[envs], self._ages[envs] = rows + 1, (self._ages[envs] + 1) * row["valid"]
+        self._rows[envs] = rows + 1
+        self._ages[envs] = (self._ages[envs] + 1) * row["valid"]
         self._put(envs, observations, legal)
         if (is_full := rows + 1 == self._format.steps).any():
             self._full.append(selected(self._open, envs[is_full]))
@@ -50,7 +51,8 @@ class PageWriter:
     def take(self, count: int) -> Pages:
         """Removes and returns the oldest `count` full pages."""
         pages = joined(*self._full)
-        self._full, self.full_pages = deque([pages[count:].copy()]), self.full_pages - count
+        self._full = deque([pages[count:].copy()])
+        self.full_pages -= count
         return pages[:count]
 
     def _put(self, envs: NDArray[np.intp], observations: NDArray[Any], legal: Mask) -> None:

@@ -25,7 +25,9 @@ _ONE_AT_A_TIME = (
 
 class Copies:
     def __init__(self, envs: Sequence[gym.Env[Any, Any]]) -> None:
-        self.envs, self.count, self.layers = envs, len(envs), layers_of(envs[0])
+        self.envs = envs
+        self.count = len(envs)
+        self.layers = layers_of(envs[0])
         contract.check_distinct(list(envs))
         contract.check_spaces(envs[0], "observation_space", "action_space")
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
@@ -59,12 +61,15 @@ class Copies:
             if not self._is_seeded:
                 _seed_what_reset_may_miss(env, seed + place)
             self._note(place, *contract.reset_results(env.reset(seed=seed + place)))
-        self._ended, self._is_seeded = np.zeros(self.count, bool), True
+        self._ended = np.zeros(self.count, bool)
+        self._is_seeded = True
         return self._view()
 
     def step(self, actions: NDArray[np.intp], wanted: Mask | None = None) -> Step:
-        rewards, (terminated, truncated) = np.zeros(self.count), np.zeros((2, self.count), bool)
-        actions, ended = actions.astype(self.action_space.dtype), self._ended.tolist()
+        rewards = np.zeros(self.count)
+        terminated, truncated = np.zeros((2, self.count), bool)
+        actions = actions.astype(self.action_space.dtype)
+        ended = self._ended.tolist()
         for place in range(self.count) if wanted is None else np.flatnonzero(wanted).tolist():
             env = self.envs[place]
             if ended[place]:
@@ -119,7 +124,8 @@ class Copies:
 
 def _seed_what_reset_may_miss(env: gym.Env[Any, Any], seed: int) -> None:
     """Seeds an environment that samples its own spaces, or whose reset does not pass its seed on to Gymnasium's."""
-    inner, (for_env, for_observations, for_actions) = env.unwrapped, np.random.SeedSequence(seed).generate_state(3)
+    inner = env.unwrapped
+    for_env, for_observations, for_actions = np.random.SeedSequence(seed).generate_state(3)
     if getattr(inner, "_np_random", True) is None:
         inner.np_random = np.random.default_rng(for_env)
     for name, its_seed in (("observation_space", for_observations), ("action_space", for_actions)):

@@ -23,7 +23,8 @@ def image_in(space: gym.Space[Any]) -> Image | None:
     if not isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
         return None
     is_binary = isinstance(space, gym.spaces.MultiBinary)
-    shape, in_bytes = space.shape, is_binary or space.dtype in (np.uint8, np.bool_)
+    shape = space.shape
+    in_bytes = is_binary or space.dtype in (np.uint8, np.bool_)
     if not (2 if in_bytes else 3) <= len(shape) <= 4:
         return None
     axes = list(range(len(shape)))
@@ -66,7 +67,8 @@ class StackWatch:
         before = None if begins_episode else self._before
         self._candidates = [candidate for candidate in self._candidates if _follows(candidate, before, pixels)]
         self._changes += before is not None and not np.array_equal(pixels, before)
-        self._before, self._steps = pixels, self._steps + 1
+        self._before = pixels
+        self._steps += 1
 
     def image(self) -> Image:
         return self._candidates[0] if self._candidates and self._changes >= _ENOUGH_CHANGES else self._image

@@ -87,7 +87,8 @@ class _Tap(gym.ObservationWrapper[Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any], path: Path) -> None:
         super().__init__(env)
-        self._path, self._mask = path, None
+        self._path = path
+        self._mask = None
 
     def observation(self, observation: Any) -> Any:
         self._mask = reduce(getitem, self._path, observation)

@@ -24,7 +24,8 @@ from distrib.model.spaces import Part, Spaces, leaf
 
 SLOW_STEP = 0.05  # seconds; only a step this slow lets timing change a run's plan
 _STEPS, _MOST_STEPS = 64, 1024  # the probe goes beyond the first count only while it is unsure of something
-_MOST_SECONDS, _MOST_SECONDS_IF_SLOW, _FEWEST_STEPS = 30, 2, 3
+_MOST_SECONDS, _MOST_SECONDS_IF_SLOW = 30, 2
+_FEWEST_STEPS = 3
 # A picture that spans this many of a byte's 256 values is only divided by its bound, as is customary.
 _WELL_LIT = 64
 # Once a number is this many times its range, a float32 keeps under 10 bits of how it varies.
@@ -68,13 +69,16 @@ def probe(batch: Batch, seconds_to_make: float) -> Findings:
 
     It takes the same random actions each time, so what it finds of an ordinary environment never varies.
     """
-    started, rng = time.perf_counter(), np.random.default_rng(0)
+    started = time.perf_counter()
+    rng = np.random.default_rng(0)
     spaces = describe(batch.observation_space, batch.action_space)
     with _explained(batch, spaces):
         view = batch.reset(0)
-    seen, ending = _Seen(spaces, view), _Ending(batch, spaces)
+    seen = _Seen(spaces, view)
+    ending = _Ending(batch, spaces)
     durations: list[float] = []
-    start_seconds, playing_since = seconds_to_make + time.perf_counter() - started, time.perf_counter()
+    start_seconds = seconds_to_make + time.perf_counter() - started
+    playing_since = time.perf_counter()
     while len(durations) < _STEPS or (len(durations) < _MOST_STEPS and (seen.is_unsure or ending.is_unsure)):
         actions = pick(rng.random((1, spaces.actions)), view.legal(seen.spaces)) + spaces.first_action
         with _with_traceback(), _explained(batch, spaces):
@@ -163,7 +167,8 @@ class _Ending:
     """Tests whether the step after an episode's end ignores its action, if a vector does not say how it resets."""
 
     def __init__(self, batch: Batch, spaces: Spaces) -> None:
-        self._batch, self._spaces = batch, spaces
+        self._batch = batch
+        self._spaces = spaces
         self._actions: list[Actions] = []
         self._last: NDArray[Any] | None = None  # the observation that came with the first end
 
@@ -193,7 +198,8 @@ class _Ending:
 
         Returns None if the episode does not repeat.
         """
-        batch, spaces = self._batch, replace(self._spaces, masked=True)
+        batch = self._batch
+        spaces = replace(self._spaces, masked=True)
         batch.reset(0)
         for actions in self._actions:
             step = batch.step(actions)

@@ -25,7 +25,9 @@ NOT_NEXT_STEP = (
 class Vector:
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         contract.check_spaces(envs, "single_observation_space", "single_action_space")
-        self.envs, self.count, self.layers = envs, envs.num_envs, layers_of(envs)
+        self.envs = envs
+        self.count = envs.num_envs
+        self.layers = layers_of(envs)
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
         self.mode = _stated_mode(envs)  # None until the environment says, or shows, which it is
         self._fetch = _mask_fetcher(self.layers)
@@ -39,7 +41,8 @@ class Vector:
         observations, rewards, terminated, truncated, info = contract.step_results(self.envs.step(actions))
         rewards = self._column(rewards, "reward", np.float64)
         terminated, truncated = self._column(terminated, "terminated", bool), self._column(truncated, "truncated", bool)
-        view, ended = self._view(observations, info), terminated | truncated
+        view = self._view(observations, info)
+        ended = terminated | truncated
         if self.mode is None:
             if any(key in info for key in _FINAL_KEYS):
                 self.mode = AutoresetMode.SAME_STEP

@@ -20,10 +20,12 @@ class Learner:
     """A first-in, first-out pool of pages, and the updates that each step of experience pays for."""
 
     def __init__(self, backend: Backend, shapes: Shapes, pace: Pace, scaler: Scaler | None = None) -> None:
-        self.backend, self.scaler = backend, scaler
+        self.backend = backend
+        self.scaler = scaler
         self.steps = 0
         self.serials = np.full(shapes.pool_pages, NO_SERIAL, np.int64)  # of the page in each slot
-        self._shapes, self._pace = shapes, pace
+        self._shapes = shapes
+        self._pace = pace
         self._inserted = self._fresh_inserted = 0
         self._rows_owed = 0.0
         self._unreported = Behaviour()

@@ -41,7 +41,8 @@ def backtest(
         _other_files(study, market, runs[-1], files, reading) if files else (_test_spans(study, market, runs), [])
     )
 
-    ledgers, horizon = [trial.ledger for trial in trials], market.timing.horizon
+    ledgers = [trial.ledger for trial in trials]
+    horizon = market.timing.horizon
     others = {name: [rule(trial) for trial in trials] for name, rule in baselines(market.levels > 0).items()}
     span = _time(ledgers[0].tape.times[0]), _time(ledgers[-1].tape.book_times[-1])
     result = {
@@ -137,11 +138,9 @@ def _other_files(
 ) -> tuple[list[Trial], list[str]]:
     # A date belongs to one file, so it alone does not carry over from training.
     loaded = read_books(files, replace(replace(study.options, date=None), **reading))
-    books, source, notes = (
-        study.unseen(loaded.books),
-        describe_files([path.resolve() for path in loaded.files]),
-        list(loaded.notes),
-    )
+    books = study.unseen(loaded.books)
+    source = describe_files([path.resolve() for path in loaded.files])
+    notes = list(loaded.notes)
     if not len(books):
         raise DistribError(
             f"All of {source} is from the time that this run was trained or validated on, so it is no test."

@@ -40,7 +40,8 @@ class Trial:
     @cached_property
     def _orders(self) -> np.ndarray:
         """The target that the agent sets at each decision."""
-        orders, trader = np.zeros(len(self.tape)), agent(self.policy)
+        orders = np.zeros(len(self.tape))
+        trader = agent(self.policy)
 
         def recorded(observations: np.ndarray, decisions: np.ndarray) -> np.ndarray:
             orders[decisions] = trader(observations, decisions)
@@ -94,7 +95,8 @@ def with_fee(ledger: Ledger, basis_points: float) -> Ledger:
 
 def _random_at_equal_turnover(trial: Trial) -> Ledger:
     """Plays the agent's own positions, with each episode's reversed in time and given a random sign."""
-    units, rng = trial.ledger.positions / trial.market.terms.lot_size, np.random.default_rng(0)
+    units = trial.ledger.positions / trial.market.terms.lot_size
+    rng = np.random.default_rng(0)
     for first, last in zip(*trial.tape.stretches(), strict=True):
         for start in range(first, last + 1, trial.market.timing.episode_steps):
             held = units[start : min(start + trial.market.timing.episode_steps - 1, last)]  # the last step is flat

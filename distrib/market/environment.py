@@ -53,7 +53,8 @@ class MarketEnv(VectorEnv[Observations, NDArray[np.integer[Any]], NDArray[Any]])
     def step(
         self, actions: NDArray[np.integer[Any]]
     ) -> tuple[Observations, NDArray[Any], NDArray[Any], NDArray[Any], dict[str, Any]]:
-        simulator, restarting = self.simulator, self._ended
+        simulator = self.simulator
+        restarting = self._ended
         rewards, self._ended, closed = simulator.step(np.asarray(actions, np.float64), ~restarting)
         if restarting.any():
             simulator.begin(restarting, self.np_random.integers(len(simulator.tape), size=np.count_nonzero(restarting)))

@@ -20,7 +20,8 @@ def book_features(books: Books, tradable: Rows, decisions: Rows, firsts: Rows, l
     """
     rows = tradable[decisions]
     bid, ask = books.bid_prices[rows, 0], books.ask_prices[rows, 0]
-    mid, now = (bid + ask) / 2, np.arange(len(rows))
+    mid = (bid + ask) / 2
+    now = np.arange(len(rows))
     earlier = {span: np.maximum(now - span, firsts) for span in SPANS}
     squares = np.cumsum((mid - mid[earlier[1]]) ** 2)
 
@@ -33,11 +34,8 @@ def book_features(books: Books, tradable: Rows, decisions: Rows, firsts: Rows, l
     if levels:
         bid_sizes, ask_sizes = books.bid_sizes[rows, :levels], books.ask_sizes[rows, :levels]
         imbalances = _ratio(bid_sizes - ask_sizes, bid_sizes + ask_sizes)
-        bid_depth, ask_depth, top = (
-            bid_sizes.sum(axis=1),
-            ask_sizes.sum(axis=1),
-            bid_sizes[:, 0] + ask_sizes[:, 0],
-        )
+        bid_depth, ask_depth = bid_sizes.sum(axis=1), ask_sizes.sum(axis=1)
+        top = bid_sizes[:, 0] + ask_sizes[:, 0]
         flow = _order_flow(books, tradable)[decisions]
         features |= {f"imbalance_{level + 1}": imbalances[:, level] for level in range(levels)}
         features |= {
@@ -57,7 +55,8 @@ def _order_flow(books: Books, rows: Rows) -> Numbers:
         (1, books.bid_prices, books.bid_sizes),
         (-1, books.ask_prices, books.ask_sizes),
     ):
-        inward, size = side * np.diff(prices[rows, 0]), sizes[rows, 0]
+        inward = side * np.diff(prices[rows, 0])
+        size = sizes[rows, 0]
         flow[1:] += side * ((inward >= 0) * size[1:] - (inward <= 0) * size[:-1])
     return np.cumsum(flow)
 

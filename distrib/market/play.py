@@ -67,7 +67,8 @@ class Ledger:
 
 def agent(policy: Policy) -> Trader:
     def trade(observations: NDArray[np.float32], decisions: Rows) -> NDArray[np.number]:
-        rows, spaces = len(observations), policy._spaces
+        rows = len(observations)
+        spaces = policy._spaces
         return policy._act_encoded(spaces.encode_batch(observations, rows), np.ones((rows, spaces.actions), bool))
 
     return trade
@@ -85,7 +86,8 @@ def play(tape: Tape, terms: Terms, episode_steps: int, trader: Trader) -> Ledger
     simulator = Simulator(tape, terms, episode_steps, len(starts))
     simulator.begin(slice(None), starts)
     log: list[Fills] = []
-    active, targets = np.ones(len(starts), bool), np.zeros(len(starts))
+    active = np.ones(len(starts), bool)
+    targets = np.zeros(len(starts))
     while active.any():
         targets[active] = trader(simulator.observe()[active], simulator.decision[active])
         active &= ~simulator.step(targets, active, log)[1]
@@ -96,7 +98,8 @@ def buy_and_hold(tape: Tape, terms: Terms) -> Ledger:
     """Holds the largest long position through the ends of episodes, but closes it after a gap like any other."""
     firsts, lasts = tape.stretches()
     firsts, lasts = (ends[tape.fill_books[firsts] != NO_BOOK] for ends in (firsts, lasts))
-    yes, full = np.ones(len(firsts), bool), np.full(len(firsts), terms.max_units * terms.lot_size)
+    yes = np.ones(len(firsts), bool)
+    full = np.full(len(firsts), terms.max_units * terms.lot_size)
     bought, cost, _ = walk(tape, tape.fill_books[firsts], full, ~yes)
     sold, proceeds, beyond = walk(tape, tape.close_books[lasts], -bought, yes)
     opening = Fills(firsts, tape.fill_books[firsts], bought, cost, bought, 0 * full, ~yes, ~yes)

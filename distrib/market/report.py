@@ -43,10 +43,8 @@ def write_report(
 
 
 def _draw_trading(price: Axes, position: Axes, ledgers: Sequence[Ledger]) -> None:
-    mids, firsts = (
-        np.concatenate([ledger.tape.mids for ledger in ledgers]),
-        np.cumsum([0, *(len(ledger.tape) for ledger in ledgers)]),
-    )
+    mids = np.concatenate([ledger.tape.mids for ledger in ledgers])
+    firsts = np.cumsum([0, *(len(ledger.tape) for ledger in ledgers)])
     steps = np.concatenate([first + ledger.fills.decisions for first, ledger in zip(firsts, ledgers, strict=False)])
     quantities, values = (
         np.concatenate([getattr(ledger.fills, name) for ledger in ledgers]) for name in ("quantities", "values")

@@ -48,10 +48,8 @@ def walk(tape: Tape, books: Rows, wanted: Numbers, forced: Mask) -> tuple[Number
     pays the last level's price.
     """
     side, size = np.where(wanted > 0, BUY, SELL), np.abs(wanted)
-    prices, reached = (
-        tape.prices[books, side],
-        np.minimum(tape.sizes[books, side].cumsum(axis=1), size[:, None]),
-    )
+    prices = tape.prices[books, side]
+    reached = np.minimum(tape.sizes[books, side].cumsum(axis=1), size[:, None])
     beyond = (size - reached[:, -1]) * forced
     values = np.einsum("ij,ij->i", np.diff(reached, axis=1, prepend=0), prices) + beyond * prices[:, -1]
     return np.sign(wanted) * np.where(forced, size, reached[:, -1]), np.sign(wanted) * values, beyond
@@ -59,7 +57,9 @@ def walk(tape: Tape, books: Rows, wanted: Numbers, forced: Mask) -> tuple[Number
 
 class Simulator:
     def __init__(self, tape: Tape, terms: Terms, episode_steps: int, count: int) -> None:
-        self.tape, self._terms, self._episode_steps = tape, terms, episode_steps
+        self.tape = tape
+        self._terms = terms
+        self._episode_steps = episode_steps
         self.decision, self.steps_left = np.zeros((2, count), np.intp)
         self._state = np.zeros((10, count))
         # The unit state. Cash is after fees, and equity is at the mid.
@@ -69,10 +69,12 @@ class Simulator:
 
     def begin(self, which: Mask | slice, decisions: Rows) -> None:
         self._state[:, which] = 0
-        self.decision[which], self.steps_left[which] = decisions, self._episode_steps
+        self.decision[which] = decisions
+        self.steps_left[which] = self._episode_steps
 
     def observe(self) -> NDArray[np.float32]:
-        terms, features = self._terms, self.tape.features
+        terms = self._terms
+        features = self.tape.features
         unit = terms.lot_size * terms.multiplier
         observations = np.empty((len(self.decision), len(ACCOUNT_FEATURES) + features.shape[1]), np.float32)
         observations[:, len(ACCOUNT_FEATURES) :] = features[self.decision]
@@ -95,8 +97,11 @@ class Simulator:
 
         An episode's last step ignores its target and closes the position, as does a gap.
         """
-        tape, terms, decision = self.tape, self._terms, self.decision
-        last, closed = self.steps_left == 1, np.zeros(len(decision), np.intp)
+        tape = self.tape
+        terms = self._terms
+        decision = self.decision
+        last = self.steps_left == 1
+        closed = np.zeros(len(decision), np.intp)
         self._age += self.position != 0
         self._since_fill += 1
         wanted = np.where(last, 0, targets * terms.lot_size)
@@ -125,7 +130,8 @@ class Simulator:
         after = before + quantities
         after = np.where(np.abs(after - wanted) < DUST * terms.lot_size, wanted, after)
         after[np.abs(after) < DUST * terms.lot_size] = 0
-        fees, filled = terms.fees(quantities, values), quantities != 0
+        fees = terms.fees(quantities, values)
+        filled = quantities != 0
         self.position[who] = after
         self.cash[who] -= values * terms.multiplier + fees
         self.fees[who] += fees

@@ -14,8 +14,11 @@ from distrib.market.books import Books
 LEVELS = 5
 
 _TICKS_IN_ONE = 100
-_MOVE_CHANCE, _LEAN, _PERSISTENCE = 0.4, 0.8, 0.97
-_START, _SPACING = np.datetime64("2024-01-01", "ns").astype(np.int64), 100_000_000
+_MOVE_CHANCE = 0.4
+_LEAN = 0.8
+_PERSISTENCE = 0.97
+_START = np.datetime64("2024-01-01", "ns").astype(np.int64)
+_SPACING = 100_000_000
 
 
 def synthetic_books(rows: int, edge: float, seed: int) -> Books:

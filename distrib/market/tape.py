@@ -51,7 +51,8 @@ def make_tape(books: Books, timing: Timing, terms: Terms, levels: int, skip: int
     then see fills early, so such a tape is only for playing given positions again.
     """
     tradable = np.flatnonzero(books.tradable())
-    times, last = books.times[tradable], len(tradable) - 1
+    times = books.times[tradable]
+    last = len(tradable) - 1
     after_gaps = np.flatnonzero(np.diff(times) > timing.gap) + 1
     decisions, fills, ends, closing = _schedule(times, timing, after_gaps)
 
@@ -65,7 +66,8 @@ def make_tape(books: Books, timing: Timing, terms: Terms, levels: int, skip: int
 
     stretch: Rows = np.cumsum(closing) - closing
     features = book_features(books, tradable, decisions, np.searchsorted(stretch, stretch), levels)
-    mid, ahead = mids(decisions), np.minimum(np.arange(len(decisions)) + timing.horizon, len(decisions) - 1)
+    mid = mids(decisions)
+    ahead = np.minimum(np.arange(len(decisions)) + timing.horizon, len(decisions) - 1)
     known = (stretch[ahead] == stretch) & (np.arange(len(decisions)) + timing.horizon < len(decisions))
     round_trip = features["spread"] + 2 * terms.fees(1, mid) / terms.multiplier
     moves = np.round((mid[ahead] - mid) / round_trip, 6)  # so that a move of just the cost is not decided by rounding
@@ -101,13 +103,15 @@ def _schedule(times: NDArray[np.int64], timing: Timing, after_gaps: Rows) -> tup
     A decision waits until an order of the one before could have filled. So no order is ever pending when the
     agent looks, and nothing that it sees can show a fill early.
     """
-    count, rows = len(times), np.arange(len(times))
+    count = len(times)
+    rows = np.arange(len(times))
     fills = np.searchsorted(times, times + timing.latency, side="right")
     due = np.searchsorted(times, times + timing.interval) if timing.interval else rows + timing.every
     next_gap = np.append(after_gaps, count)[np.searchsorted(after_gaps, rows, side="right")]
     following = np.minimum(np.maximum(due, fills), np.minimum(next_gap, count - 1))
 
-    chain, row = [], 0
+    chain = []
+    row = 0
     while row < count - 1:
         chain.append(row)
         row = following.item(row)

@@ -14,7 +14,8 @@ Verdict = Literal["edge", "no edge", "never traded", "too little data", "fees no
 
 CONFIDENCE = 0.99  # of each one-sided bound
 FEWEST_TRADES, FEWEST_BLOCKS = 30, 20
-_MOST_BLOCKS, _RESAMPLES = 400, 4000
+_MOST_BLOCKS = 400
+_RESAMPLES = 4000
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,8 @@ class Convolutions:
     @cached_property
     def layers(self) -> tuple[Convolution, ...]:
         """Each layer's geometry, sized from the last down, so that none makes a pixel that the next leaves unread."""
-        height, width, layers = self.height, self.width, []
+        height, width = self.height, self.width
+        layers = []
         for _, kernel, stride in self.sizes:
             height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
         for depth, (filters, kernel, stride) in reversed(list(enumerate(self.sizes))):
@@ -96,7 +97,8 @@ class Convolutions:
     @cached_property
     def _first_input(self) -> NDArray[np.intp]:
         """The pixel for each number of the first layer's input, whose channels are (plane, down, across)."""
-        first, stride = self.layers[0], self.sizes[0][2]
+        first = self.layers[0]
+        stride = self.sizes[0][2]
         pixels = np.arange(self.pixels).reshape(self.planes, self.height, self.width)
         blocks = sliding_window_view(pixels, (first.fold, first.fold), (1, 2))[:, ::stride, ::stride]
         height, width, _ = first.input_shape

@@ -47,9 +47,11 @@ def export_onnx(policy: Policy, path: Path) -> Path:
     if path.suffix.lower() != ".onnx":
         raise DistribError(f"The file to export to must end in .onnx, and {path} does not.")
     spaces, network, isv = policy._spaces, policy._network, policy._snapshot.isv
-    parameters, graph = network.parameters(policy._snapshot.weights), _Graph()
+    parameters = network.parameters(policy._snapshot.weights)
+    graph = _Graph()
 
-    scales, joined = policy._snapshot.scales, []
+    scales = policy._snapshot.scales
+    joined = []
     if spaces.image and network.convolutions:
         image = _scaled(
             graph, _planes(graph, spaces.parts[0], spaces.image), scales, np.s_[: scales.planes, None, None]
@@ -157,10 +159,8 @@ def _allowed(graph: _Graph, inputs: str, policy_logits: str, forecast_logits: st
         total = graph("MatMul", graph("Softmax", logits, axis=1), members.astype(np.float32)[:, None])
         return graph("GreaterOrEqual", total, threshold)
 
-    wanted, position = (
-        gates.targets(actions),
-        graph("Gather", inputs, np.array([gates.POSITION_INPUT]), axis=1),
-    )
+    wanted = gates.targets(actions)
+    position = graph("Gather", inputs, np.array([gates.POSITION_INPUT]), axis=1)
     sides = []
     for side, moves, threshold in (
         (1, gates.RISES, isv[at.gate_long]),

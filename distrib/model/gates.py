@@ -30,7 +30,8 @@ def allowed_actions(outputs: Outputs, inputs: Floats, legal: Mask, isv: Isv) -> 
     """`legal`, less the actions that add exposure on a side whose gates are shut. Both gates read ungated heads."""
     if gates_are_open(isv):
         return legal
-    wanted, position = targets(legal.shape[1]), inputs[:, POSITION_INPUT, None]
+    wanted = targets(legal.shape[1])
+    position = inputs[:, POSITION_INPUT, None]
     pi, forecast = softmax(np.where(legal, outputs.policy_logits, -np.inf)), softmax(outputs.forecast_logits)
     allowed = legal.copy()
     for side, moves, threshold in ((1, RISES, isv[at.gate_long]), (-1, FALLS, isv[at.gate_short])):

@@ -154,7 +154,8 @@ class Network:
 
     def forward(self, parameters: Parameters, inputs: NDArray[Any]) -> Outputs:
         """Runs the network on inputs [rows, inputs], as `Spaces` encodes them and `Scales` then scales them."""
-        dtype, traces = parameters.head_weight.dtype, []
+        dtype = parameters.head_weight.dtype
+        traces = []
         convolution_inputs: tuple[Floats, ...] = ()
         if self.convolutions:
             features, convolution_inputs = self.convolutions.forward(parameters.filters, inputs[:, : self.pixels])

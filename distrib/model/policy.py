@@ -32,7 +32,10 @@ class Policy:
     """Maps an observation, as the environment gives it, to the greedy action."""
 
     def __init__(self, spaces: Spaces, network: Network, snapshot: Snapshot, head: Head) -> None:
-        self._spaces, self._network, self._snapshot, self._head = spaces, network, snapshot, head
+        self._spaces = spaces
+        self._network = network
+        self._snapshot = snapshot
+        self._head = head
 
     def act(self, observation: Any, action_mask: ArrayLike | None = None) -> int:
         """The action to pass to `env.step`.
@@ -58,7 +61,8 @@ class Policy:
 
     @np.errstate(all="ignore")
     def _act_encoded(self, inputs: NDArray[Any], legal: Mask) -> Actions:
-        outputs, isv = self._outputs(inputs), self._snapshot.isv
+        outputs = self._outputs(inputs)
+        isv = self._snapshot.isv
         if self._spaces.trading:
             legal = allowed_actions(outputs, inputs, legal, isv)
         return greedy(outputs, support(isv, self._network.atoms), legal, self._head) + self._spaces.first_action
@@ -131,7 +135,8 @@ def network_from(description: dict[str, Any]) -> Network:
 
 def spaces_from(description: dict[str, Any]) -> Spaces:
     fields = _with_tuples(description)
-    parts, image = tuple(Part(**part) for part in fields.pop("parts")), fields.pop("image")
+    parts = tuple(Part(**part) for part in fields.pop("parts"))
+    image = fields.pop("image")
     return Spaces(parts, **fields, image=image and Image(**image))
 
 

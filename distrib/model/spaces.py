@@ -175,7 +175,8 @@ def leaf(observations: Any, part: Part, batch_shape: tuple[int, ...]) -> NDArray
             observations = observations[key]
     except (LookupError, TypeError):
         raise DistribError(f"{part.name} is missing") from None
-    values, shape = np.asarray(observations), (*batch_shape, *part.shape)
+    values = np.asarray(observations)
+    shape = *batch_shape, *part.shape
     if values.dtype.kind not in "biuf":
         try:
             values = values.astype(np.float64)

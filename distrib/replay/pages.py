@@ -90,7 +90,8 @@ class PageFormat:
         others = pages["observations"][page, step]
         if not self.frame_pixels:
             return others
-        places, oldest = np.arange(self.stack), self.stack - 1 - pages["ages"][page, step][..., None]
+        places = np.arange(self.stack)
+        oldest = self.stack - 1 - pages["ages"][page, step][..., None]
         frames = pages["frames"][page[..., None], step[..., None] + np.maximum(places, oldest)]
         if self.zero_padded:
             frames[places < oldest] = 0
@@ -109,7 +110,8 @@ class PageFormat:
 
         `ages` counts the steps since each one's reset. A page's steps must come in order.
         """
-        pixels, newest = self.frame_pixels * self.stack, self.stack - 1
+        pixels = self.frame_pixels * self.stack
+        newest = self.stack - 1
         pages["observations"][page, step] = encoded[:, pixels:]
         if not pixels:
             return
@@ -125,7 +127,8 @@ class PageFormat:
         """Converts pages to this format, from a format that differs only in how it stores images."""
         if other == self:
             return pages
-        converted, everyone = self.blank(len(pages)), np.arange(len(pages))
+        converted = self.blank(len(pages))
+        everyone = np.arange(len(pages))
         for field in set(pages.dtype.names or ()) - {"frames", "ages"}:
             converted[field] = pages[field]
         for step in range(self.steps + 1):

@@ -17,7 +17,8 @@ class Rotation:
     """Knows which pages are with the learner, returns their errors, and draws others uniformly."""
 
     def __init__(self, store: Store, rng: np.random.Generator) -> None:
-        self._store, self._rng = store, rng
+        self._store = store
+        self._rng = rng
         # For each place in the store's ring, the serial that is in the pool or on its way to or from it.
         self._away = np.full(store.striping.capacity, NO_SERIAL, np.int64)
         self._evictions: deque[tuple[Serials, Pending[NDArray[np.float32]]]] = deque()
@@ -61,7 +62,8 @@ class Rotation:
 
     def _draw(self, count: int) -> Serials:
         """Up to `count` distinct non-resident serials, by rejection, in time that does not grow with the store."""
-        live, tries = self._store.live, 2 * count
+        live = self._store.live
+        tries = 2 * count
         while True:
             serials = live.start + self._rng.choice(len(live), min(tries, len(live)), replace=False)
             serials = serials[self._away[serials % len(self._away)] != serials]

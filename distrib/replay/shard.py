@@ -34,7 +34,8 @@ class Striping:
 
 class Shard:
     def __init__(self, index: int, striping: Striping, page_format: PageFormat) -> None:
-        self._index, self._striping = index, striping
+        self._index = index
+        self._striping = striping
         self._pages = np.zeros(striping.slots_per_shard, page_format.dtype)  # untouched memory costs nothing
         self._serials = np.full(striping.slots_per_shard, NO_SERIAL, np.int64)
 

@@ -8,7 +8,8 @@ from distrib.isv import Isv, at
 from distrib.learner.backend import State
 from distrib.model.network import Floats, Parameters
 
-FIRST_DECAY, SECOND_DECAY, EPSILON = 0.9, 0.999, 1e-5
+FIRST_DECAY, SECOND_DECAY = 0.9, 0.999
+EPSILON = 1e-5
 COLDEST = 0.02  # the share of the learning rate that is left when the cooldown ends
 # Added to the first moment, or an unused weight's moments decay into subnormal numbers, which many CPUs are slow on.
 _ABOVE_SUBNORMAL = 1e-15

@@ -93,21 +93,22 @@ def random_share(isv: Values, steps: float, most: float) -> None:
 
     While every episode earns the same, there is nothing to learn from, and values cannot guide the search.
     """
-    knob, factor = (
-        (at.random_share, at.random_share_min, at.random_share_max),
-        _power_up_to(isv[at.band_step], steps, most),
-    )
+    knob = at.random_share, at.random_share_min, at.random_share_max
+    factor = _power_up_to(isv[at.band_step], steps, most)
     _band(isv, knob, at.return_variety, at.random_share_target, 1 / factor)
 
 
 def per_alpha(isv: Values) -> None:
     """Heavier tails of the TD errors lift α. It rises at once, and falls after three updates ask for that."""
     reading = isv[at.td_kurtosis] if math.isfinite(isv[at.td_kurtosis]) else 0
-    low, high, gaussian = isv[at.per_alpha_min], isv[at.per_alpha_max], isv[at.per_alpha_gaussian]
+    low, high = isv[at.per_alpha_min], isv[at.per_alpha_max]
+    gaussian = isv[at.per_alpha_gaussian]
     goal = _clamp(0.4 + 0.2 * max(0, reading - gaussian) / isv[at.per_alpha_lift], low, high)
-    before, count = isv[at.per_alpha], isv[at.kurtosis_readings]
+    before = isv[at.per_alpha]
+    count = isv[at.kurtosis_readings]
     if before == 0:
-        isv[at.per_alpha], isv[at.per_alpha_descents] = goal, 0
+        isv[at.per_alpha] = goal
+        isv[at.per_alpha_descents] = 0
         return
     sigma = math.sqrt(max(0, isv[at.kurtosis_deviations]) / (count - 1)) if count > 1 else 0
     # Without the cap, one early spike would raise the noise floor, and so hold α, for ever.
@@ -153,7 +154,8 @@ def gate_threshold(isv: Values, rate: float, steps: float, most: float) -> None:
     """Takes `steps` steps of the gates' law at once, on a rate of closed trades, by a factor of at most `most`."""
     if int(isv[at.update_step]) < int(isv[at.gate_warmup]):
         return
-    smoothed, target = isv[at.trade_rate], isv[at.gate_target]
+    smoothed = isv[at.trade_rate]
+    target = isv[at.gate_target]
     smoothed = isv[at.trade_rate] = rate if smoothed == 0 else rate + 0.99**steps * (smoothed - rate)
     if isv[at.gate_threshold_frozen]:
         return

@@ -51,7 +51,9 @@ Sums = dict[str, float]  # some of the fields of `Totals`
 
 def loss(batch: Batch, passes: Passes, atom_values: Floats, isv: Isv) -> Loss:
     """All the losses of a batch, whose first rows are the prioritized ones, and the rest fresh."""
-    each, split, legal = np.arange(len(batch.rows)), len(batch.importance), batch.legal[0]
+    each = np.arange(len(batch.rows))
+    split = len(batch.importance)
+    legal = batch.legal[0]
     target = _target(batch, passes, atom_values, isv)
     errors = _divergences(target.mass, passes.now.value_logits[each, batch.actions])
     policy = _over_legal(passes.now.policy_logits, legal)
@@ -90,7 +92,8 @@ def value_loss(
     That is C51's loss (Bellemare et al., 2017). mass [batch, actions, atoms] is Z, and the result has its shape.
     """
     prioritized = np.arange(len(batch.importance))
-    taken, deltas = (prioritized, batch.actions[prioritized]), np.zeros_like(mass)
+    taken = prioritized, batch.actions[prioritized]
+    deltas = np.zeros_like(mass)
     deltas[taken] = batch.importance[:, None] * (mass[taken] - target.mass[prioritized])
 
     rows = prioritized[used[prioritized]]
@@ -109,11 +112,13 @@ def forecast_loss(batch: Batch, logits: Floats, used: Mask, isv: Isv) -> tuple[F
 
     logits [batch, bins] are those of p. A network with no forecast head has no bins.
     """
-    split, deltas = len(batch.importance), np.zeros_like(logits)
+    split = len(batch.importance)
+    deltas = np.zeros_like(logits)
     rows = np.flatnonzero(used[:split] & (batch.labels[:split] > 0) & bool(logits.size))
     if not len(rows):
         return deltas, {}
-    forecast, weights = softmax(logits[rows]), batch.importance[rows]
+    forecast = softmax(logits[rows])
+    weights = batch.importance[rows]
     truth = np.arange(len(rows)), batch.labels[rows] - 1
     cross_entropy = float(-weights @ np.log(forecast[truth] + _TINY))
     forecast[truth] -= 1
@@ -138,10 +143,14 @@ def ppo_loss(batch: Batch, rows: Indices, policy: _Policy, advantages: Floats, i
     A is the advantage over its running RMS. r is π(a) over the probability with which the actor took a, and is capped.
     The actor chose among the actions that its gates left, so r's π is over those too. The result is [rows, actions].
     """
-    each, actions, legal = np.arange(len(rows)), batch.actions[rows], batch.legal[0, rows]
+    each = np.arange(len(rows))
+    actions = batch.actions[rows]
+    legal = batch.legal[0, rows]
     log_pi, pi = policy.log_pi[rows], policy.pi[rows]
     log_gated = log_policy(log_pi, legal & ~batch.gated[rows])
-    square, clip, cap = isv[at.advantage_square], isv[at.ppo_clip], isv[at.ppo_ratio_clamp]
+    square = isv[at.advantage_square]
+    clip = isv[at.ppo_clip]
+    cap = isv[at.ppo_ratio_clamp]
     normalised = advantages * (square**-0.5 if square > 0 else 0)
     log_ratios = (log_gated[each, actions] - batch.log_probs[rows]).clip(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO)
     ratios = np.minimum(np.exp(log_ratios), cap)
@@ -169,7 +178,8 @@ def _target(batch: Batch, passes: Passes, atom_values: Floats, isv: Isv) -> _Tar
 
     That is moved by the n-step return, less the gap penalty of the action taken, and projected onto the atoms.
     """
-    each, (legal, next_legal) = np.arange(len(batch.rows)), batch.legal
+    each = np.arange(len(batch.rows))
+    legal, next_legal = batch.legal
     best = best_legal(passes.next_values, next_legal)
     next_mass = softmax(passes.target_logits[each, best])
     returns = batch.returns - gap_penalties(passes.values, legal, isv)[each, batch.actions]

@@ -61,7 +61,8 @@ def gather(pool: Pool, shapes: Shapes, rows: Indices, isv: Isv, scales: Scales) 
 
     A return stops at an episode's or a page's end.
     """
-    pages, steps = pool.pages, shapes.page_format.steps
+    pages = pool.pages
+    steps = shapes.page_format.steps
     page, first = np.divmod(rows, steps)
     ahead = first[:, None] + np.arange(shapes.n_step)
     window = page[:, None], np.minimum(ahead, steps - 1)
@@ -69,20 +70,23 @@ def gather(pool: Pool, shapes: Shapes, rows: Indices, isv: Isv, scales: Scales) 
     counts = pages["valid"][window] & (ahead < steps)
     counts[:, 1:] &= ~terminated[:, :-1]
     counts = np.logical_and.accumulate(counts, axis=1)
-    valid, taken = counts[:, 0], counts.sum(axis=1)
+    valid = counts[:, 0]
+    taken = counts.sum(axis=1)
     powers = isv[at.gamma] ** np.arange(shapes.n_step + 1, dtype=np.float32)
     returns = np.where(counts, pages["rewards"][window], 0) @ powers[:-1] * isv[at.reward_scale]
     discounts = powers[taken] * ~(counts & terminated).any(axis=1)
 
     ends = page, np.stack([first, first + taken])
     observations = scales.apply(shapes.page_format.observations(pages, *ends))
-    legal, log_probs = pages["legal"][ends], pages["log_probs"][page, first]
+    legal = pages["legal"][ends]
+    log_probs = pages["log_probs"][page, first]
     observations[:, ~valid], legal[:, ~valid], log_probs[~valid] = 0, True, 0
 
     split = shapes.prioritized_rows
     importance = np.where(valid[:split], pool.priorities.levels[0][rows[:split]] ** -isv[at.per_beta], 0)
     importance /= importance.sum() or 1
-    gated, labels, actions = np.zeros_like(legal[0]), np.zeros(len(rows), np.uint8), pages["actions"][page, first]
+    gated, labels = np.zeros_like(legal[0]), np.zeros(len(rows), np.uint8)
+    actions = pages["actions"][page, first]
     if shapes.page_format.trading:
         gated, labels = pages["gated"][page, first] & valid[:, None], pages["labels"][page, first]
     return Batch(rows, valid, importance, observations, legal, gated, labels, actions, log_probs, returns, discounts)

@@ -35,7 +35,8 @@ class CpuBackend:
         self.updates_at_once = min(max(200_000_000 // shapes.work, 1), 32)
         self.pool = Pool(shapes, fanout)
         self.gradient = np.zeros(shapes.network.size, np.float32)
-        self._shapes, self._seed = shapes, seed
+        self._shapes = shapes
+        self._seed = seed
         self._gradient_parts = shapes.network.parameters(self.gradient)
         self.restore(state)
 
@@ -52,7 +53,8 @@ class CpuBackend:
         result = differentiate(shapes.network, self._online, self._target, batch, isv, self._gradient_parts)
         adam(state, self.gradient, self._online)
 
-        priorities, rows = pool.priorities, batch.rows[: shapes.prioritized_rows]
+        priorities = pool.priorities
+        rows = batch.rows[: shapes.prioritized_rows]
         used = result.used[: len(rows)]
         priorities.errors[rows[used]] = result.errors[used]
         filled_rows = pool.filled_pages * shapes.page_format.steps
@@ -106,7 +108,8 @@ def differentiate(
     deltas = backward(online, traces, result.deltas[:, : network.trunk_outputs])
     gradients(out, now.torso_input, traces, deltas, result.deltas)
     if network.convolutions:
-        rows, features = len(batch.importance), network.features  # fresh rows train the policy head alone
+        rows = len(batch.importance)  # fresh rows train the policy head alone
+        features = network.features
         above = deltas[0].before_norm[:rows] @ online.torso[0].weight[:features].T
         above *= now.torso_input[:rows, :features] > 0
         convolution_gradients(network.convolutions, online.filters, now.convolution_inputs, above, out.filters)

@@ -15,7 +15,8 @@ THREADS = 256  # in a block, as in product.cuh
 CONTROL_THREADS = 576
 SHARED_BYTES = 98 * 1024 + 512  # dynamic shared memory that a block may use on every GPU from sm_80 on
 _STRIDE_PADDING = 4  # floats after each row of sums, which avoids bank conflicts
-_PIXELS_IN_A_PART, _MOST_SPLITS = 1024, 64
+_PIXELS_IN_A_PART = 1024
+_MOST_SPLITS = 64
 _BLOCKS_IN_A_WAVE = 128  # fixed, not read from the device, so that results do not depend on the card's size
 # For each vector, the saved terms whose sum is its gradient.
 _TERMS_OF_VECTORS = {"bias": "before_norm", "gain": "gain_terms", "shift": "after_norm"}
@@ -72,7 +73,8 @@ class Layout:
         self.saved_input_scales = self.floats.take(rows)
         self.inputs = _Space()
         self.inputs.take((3 if network.convolutions else 2) * rows * int(self.layers[0]["inner"]))
-        self.images, self.parts = _Space(), _Space()
+        self.images = _Space()
+        self.parts = _Space()
         self.convolutions = _table(self._convolutions(shapes), CONVOLUTION)
         self.tiles = _table([*self._convolution_tiles(), *self._tiles()], TILE)
 
@@ -89,7 +91,8 @@ class Layout:
         return tiles
 
     def _convolutions(self, shapes: Shapes) -> Iterator[Fields]:
-        convolutions, trained = shapes.network.convolutions, shapes.prioritized_rows
+        convolutions = shapes.network.convolutions
+        trained = shapes.prioritized_rows
         for depth, layer in enumerate(convolutions.layers if convolutions else ()):
             height, width, channels = layer.input_shape
             pixels = trained * layer.height * layer.width
@@ -117,7 +120,9 @@ class Layout:
     def _convolution_tiles(self) -> Iterator[Fields]:
         """Records of TILE, in the order of the parts that convolutions.cu sums."""
         for depth, layer in enumerate(_named(self.convolutions)):
-            name, inner, splits = f"convolution.{depth}", layer["inner"], layer["splits"]
+            name = f"convolution.{depth}"
+            inner = layer["inner"]
+            splits = layer["splits"]
             inputs, filters = self._network.shapes[f"{name}.weight"]
             parts = itertools.count(layer["first_part"], splits)
             transposed_inner = layer["taps"] ** 2 * filters
@@ -141,7 +146,8 @@ class Layout:
 
     def _tiles(self) -> Iterator[Fields]:
         """Records of TILE for the MLP. The matrices come first, as they take longest. Offsets follow product.cuh."""
-        network, layers = self._network, _named(self.layers)
+        network = self._network
+        layers = _named(self.layers)
         names = [*(f"torso.{depth}" for depth in range(len(network.hidden))), "head"]
         for depth, (name, layer) in enumerate(zip(names, layers, strict=True)):
             inputs, width = network.shapes[f"{name}.weight"]

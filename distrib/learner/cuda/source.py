@@ -109,7 +109,8 @@ def _header(shapes: Shapes, layout: Layout) -> Iterator[str]:
             "IMAGE_WIDTH": convolutions.width,
         }
         integers |= {"FIRST_STRIDE": convolutions.sizes[0][2], "STACK": page_format.stack}
-        integers["ZERO_PADDED"], floats["PIXEL_SCALE"] = int(page_format.zero_padded), convolutions.scale
+        integers["ZERO_PADDED"] = int(page_format.zero_padded)
+        floats["PIXEL_SCALE"] = convolutions.scale
     yield f"#define TRADING {int(page_format.trading)}"
     yield f"#define FLOAT_FRAMES {int(page_format.frame_dtype == 'float32')}"
     for moment, decay in (("FIRST", adam.FIRST_DECAY), ("SECOND", adam.SECOND_DECAY)):

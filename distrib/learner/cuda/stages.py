@@ -44,12 +44,16 @@ class Stages:
     """
 
     def __init__(self, device: "Device", shapes: Shapes, seed: int, most_inserted: int) -> None:
-        self._device, self._shapes, self._seed = device, shapes, np.uint64(seed)
+        self._device = device
+        self._shapes = shapes
+        self._seed = np.uint64(seed)
         self.layout = layout = Layout(shapes)
         find = device.compile(source(shapes, layout), OPTIONS)
         self._kernels = {name: find(name) for name in _KERNELS + _IMAGE_KERNELS * bool(len(layout.convolutions))}
         self._memories: list[Any] = []
-        network, rows, new = shapes.network, layout.rows, self._allocate
+        network = shapes.network
+        rows = layout.rows
+        new = self._allocate
 
         self.level_sizes = level_sizes(shapes.pool_rows, FANOUT)
         self.level_starts = [0, *itertools.accumulate(self.level_sizes)][:-1]
@@ -71,9 +75,11 @@ class Stages:
         self.group_count = shapes.prioritized_rows + refreshed
         self.groups, self.inserted_groups = new(np.int32, self.group_count), new(np.int32, 2 * most_inserted)
 
-        self.isv, self.counters = new(np.float32, isv.SIZE), new(records.COUNTERS)
+        self.isv = new(np.float32, isv.SIZE)
+        self.counters = new(records.COUNTERS)
         self.scales = new(records.SCALE, network.scale_entries)
-        self.mailbox, self.step = new(records.BEHAVIOUR), new(records.STEP)
+        self.mailbox = new(records.BEHAVIOUR)
+        self.step = new(records.STEP)
         self.masters = value(records.MASTERS, *(new(np.float32, network.size) for _ in range(4)))
         self.online, self.target = (
             value(records.PACKED, new(np.float16, layout.weights.size), new(np.float32, layout.vectors.size))
@@ -84,17 +90,14 @@ class Stages:
 
         self.batch = new(records.row(network.actions), rows)
         self.inputs, self.input_scales = new(np.float16, layout.inputs.size), new(np.float32, 2 * rows)
-        self.logits, self.values = (
-            new(np.float32, 3 * rows * layout.output_columns),
-            new(np.float32, 2 * rows * network.actions),
-        )
+        self.logits = new(np.float32, 3 * rows * layout.output_columns)
+        self.values = new(np.float32, 2 * rows * network.actions)
         self.shares = new(records.SHARES, rows // 16)
         self.saved = value(records.SAVED, new(np.float16, layout.halves.size), new(np.float32, layout.floats.size))
-        self.row_totals, self.td_errors = (
-            new(records.TOTALS, shapes.batch),
-            new(np.float32, shapes.prioritized_rows),
-        )
-        self.gradient, self.tile_squares = new(np.float32, network.size), new(np.float32, len(layout.tiles))
+        self.row_totals = new(records.TOTALS, shapes.batch)
+        self.td_errors = new(np.float32, shapes.prioritized_rows)
+        self.gradient = new(np.float32, network.size)
+        self.tile_squares = new(np.float32, len(layout.tiles))
         self.images = new(np.float16, max(layout.images.size, 1))
         self.convolution_parts = new(np.float32, 32 * 32 * max(layout.parts.size, 1))
 
@@ -145,7 +148,8 @@ class Stages:
 
         Unlike `sample`, this cannot overlap the update before, whose gradient still reads its images.
         """
-        batch, convolutions = self._shapes.batch, self._shapes.network.convolutions
+        batch = self._shapes.batch
+        convolutions = self._shapes.network.convolutions
         if not convolutions:
             return
         height, width, _ = convolutions.layers[0].input_shape
@@ -194,7 +198,8 @@ class Stages:
         )
 
     def convolution_gradients(self) -> None:
-        rows, convolutions = self._shapes.prioritized_rows, self._shapes.network.convolutions
+        rows = self._shapes.prioritized_rows
+        convolutions = self._shapes.network.convolutions
         if not convolutions:
             return
         inputs = [layer.input_shape for layer in convolutions.layers] + [(1, 1, convolutions.features)]

@@ -54,7 +54,9 @@ class Inbox:
 
 class Download(Generic[T]):
     def __init__(self, host: Bytes, arrived: Any, parse: Callable[[Bytes], T]) -> None:
-        self._host, self._arrived, self._parse = host, arrived, parse
+        self._host = host
+        self._arrived = arrived
+        self._parse = parse
         self._copied = False
 
     def ready(self) -> bool:
@@ -68,7 +70,8 @@ class Download(Generic[T]):
         """Takes the bytes out of the pinned buffer."""
         if not self._copied:
             self._arrived.synchronize()
-            self._host, self._copied = self._host.copy(), True
+            self._host = self._host.copy()
+            self._copied = True
 
 
 class Outbox:

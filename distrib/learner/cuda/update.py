@@ -48,7 +48,8 @@ class CudaBackend:
     device = "cuda"
 
     def __init__(self, shapes: Shapes, state: State, seed: int, device: "Device") -> None:
-        self._device, self._shapes = device, shapes
+        self._device = device
+        self._shapes = shapes
         self.updates_at_once = min(max(600_000_000_000 // shapes.work, GRAPH_SIZES[0]), 4096)
         page_format = shapes.page_format
         self._piece = min(page_format.pages_per_piece, shapes.pool_pages)
@@ -100,7 +101,9 @@ class CudaBackend:
         transfers.write(self._device, int(self.stages.scales), scales.pairs(self._shapes.network.scale_entries))
 
     def read(self) -> Pending[Reading]:
-        stages, head, scales = self.stages, records.COUNTERS.itemsize, self._scales
+        stages = self.stages
+        head = records.COUNTERS.itemsize
+        scales = self._scales
 
         def parse(data: Bytes) -> Reading:
             floats = data[head:].view(np.float32)
@@ -113,7 +116,8 @@ class CudaBackend:
         return self._readings.fetch([(int(stages.counters), head), (int(stages.isv), 4 * isv.SIZE), weights], parse)
 
     def errors(self, first_slot: int, count: int) -> Pending[Errors]:
-        steps, start = self._shapes.page_format.steps, int(self.stages.errors)
+        steps = self._shapes.page_format.steps
+        start = int(self.stages.errors)
         before_wrap = min(count, self._shapes.pool_pages - first_slot)
         spans = [
             (start + 4 * steps * first_slot, 4 * steps * before_wrap),
@@ -131,7 +135,8 @@ class CudaBackend:
         return pages
 
     def state(self) -> State:
-        size, reading = self._shapes.network.size, self.read().result()
+        size = self._shapes.network.size
+        reading = self.read().result()
         _, target, first, second = (
             transfers.read(self._device, address, np.float32, size) for address in self.stages.masters[0].item()
         )

@@ -41,9 +41,13 @@ class DeviceRollouts:
         index: int,
         seed: np.random.SeedSequence,
     ) -> None:
-        self._device, self._spec, self._index = device, spec, index
+        self._device = device
+        self._spec = spec
+        self._index = index
         self._memories: list[Any] = []
-        self.tape, network, new = self._upload_tape(tape), spec.network, self._upload
+        self.tape = self._upload_tape(tape)
+        network = spec.network
+        new = self._upload
         self.terms = value(
             source.TERMS, terms.lot_size, terms.multiplier, terms.fee_bps, terms.fee_per_lot, episode_steps
         )
@@ -53,11 +57,14 @@ class DeviceRollouts:
         self._kernels = {name: find(name) for name in ("pack", "begin_rollout", "observe", "choose", "trade")}
 
         # The first episodes start part of the way through, or all would end together for ever.
-        rng, accounts = np.random.default_rng(seed), np.zeros(spec.envs, source.ACCOUNT)
+        rng = np.random.default_rng(seed)
+        accounts = np.zeros(spec.envs, source.ACCOUNT)
         accounts["decision"] = rng.integers(len(tape), size=spec.envs)
         accounts["steps_left"] = rng.integers(1, episode_steps, spec.envs, endpoint=True)
-        self.seed, self.accounts = np.uint64(rng.integers(2**63)), new(accounts)
-        self.players, self.sums = new(np.zeros(layout.rows, source.PLAYER)), new(np.zeros(spec.envs, source.SUMS))
+        self.seed = np.uint64(rng.integers(2**63))
+        self.accounts = new(accounts)
+        self.players = new(np.zeros(layout.rows, source.PLAYER))
+        self.sums = new(np.zeros(spec.envs, source.SUMS))
         self._tiles = new(layout.tiles)
         self._encoding = new(part.scaling) if (part := spec.spaces.parts[0]).centres else np.uint64(0)
 
@@ -100,7 +107,9 @@ class DeviceRollouts:
         if pages_per_env > self._room:
             blank = self._spec.page_format.blank((pages_per_env + 1) * self._spec.envs)
             blank["by_policy"] = np.tile(self._spec.by_policy(self._index), pages_per_env + 1)
-            self._room, self._graphs, self._buffer = pages_per_env, {}, self._device.allocate(blank.nbytes)
+            self._room = pages_per_env
+            self._graphs = {}
+            self._buffer = self._device.allocate(blank.nbytes)
             self.pages = np.uint64(self._buffer.address)
             transfers.write(self._device, int(self.pages), blank)
         if pages_per_env not in self._graphs:
@@ -109,9 +118,13 @@ class DeviceRollouts:
 
     def enqueue(self, pages_per_env: int, choosing: bool = True) -> None:
         """Launches the kernels of one rollout. Without `choosing`, it takes the actions already in the pages."""
-        envs, layout, market = self._spec.envs, self._layout, (self.tape, self.terms)
-        blocks, tiles = -(-envs // _SMALL_BLOCK), layout.forward_row_tiles
-        staged, written = (self._inputs, self._input_scales), (self.players, self.sums, self.pages)
+        envs = self._spec.envs
+        layout = self._layout
+        market = self.tape, self.terms
+        blocks = -(-envs // _SMALL_BLOCK)
+        tiles = layout.forward_row_tiles
+        staged = self._inputs, self._input_scales
+        written = self.players, self.sums, self.pages
 
         def observe() -> None:
             arguments = *market, self._encoding, self._scales, self.accounts, self.players, self.pages, *staged
@@ -129,7 +142,8 @@ class DeviceRollouts:
             observe()
 
     def chunk(self, pages_per_env: int) -> Chunk:
-        envs, dtype = self._spec.envs, self._spec.page_format.dtype
+        envs = self._spec.envs
+        dtype = self._spec.page_format.dtype
         pages: Pages = transfers.read(self._device, int(self.pages), dtype, pages_per_env * envs)
         sums = transfers.read(self._device, int(self.sums), source.SUMS, envs)
         totals = {name: float(sums[name].sum()) for name in sums.dtype.names or ()}

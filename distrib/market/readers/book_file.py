@@ -57,7 +57,8 @@ def gather(
     limits.check_books(table.path, table.expected_rows, levels)
     whole: Arrays = {}
     skipped: list[int] = []
-    rows, fault = 0, ""
+    rows = 0
+    fault = ""
     for batch in table.batches(table, columns):
         arrays = parse(batch) if len(batch) else {}
         skipped += batch.skipped_lines(skip_bad_rows)
@@ -95,7 +96,8 @@ def assemble(arrays: Mapping[str, NDArray[Any]], price_scale: float) -> tuple[Bo
     if has_sizes and not any((arrays[role][:, 0] > 0).any() for role in ("bid_size", "ask_size")):
         has_sizes = False
         notes.append("Every size is zero, so sizes are not read.")
-    prices, sizes, holes = [], [], 0
+    prices, sizes = [], []
+    holes = 0
     for side in ("bid", "ask"):
         prices.append(arrays[side] if has_sizes else np.ascontiguousarray(arrays[side][:, :1]))
         # With no size to say otherwise, a price of zero means no quote.

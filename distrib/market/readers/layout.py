@@ -40,7 +40,8 @@ class Layout:
 
 
 def find(table: Table, given: Mapping[str, str]) -> Layout:
-    names, notes = list(table.names), []
+    names = list(table.names)
+    notes = []
     if not any(names) and not {"time", "bid", "ask"} <= given.keys():
         names = _usual_names(table)
         notes.append(f"There is no header, so the columns are read as: {', '.join(names)}.")

@@ -86,7 +86,8 @@ def read(message_path: Path, book_path: Path, options: ReadOptions) -> BookFile:
 def _messages(table: Table, options: ReadOptions) -> tuple[Arrays, list[int]]:
     if len(table.names) < 6:
         raise DistribError(f"{table.path} has {len(table.names)} columns, and a LOBSTER message file has 6.")
-    clock, numbers = Clock(TIME, None, replace(options, time_unit="s")), Numbers(options.decimal)
+    clock = Clock(TIME, None, replace(options, time_unit="s"))
+    numbers = Numbers(options.decimal)
 
     def parse(batch: Batch) -> Arrays:
         numbers.learn_mark(batch, [PRICE])
@@ -108,7 +109,8 @@ def _levels(table: Table, options: ReadOptions) -> tuple[Arrays, list[int]]:
             raise DistribError(f"{table.path} has {width} columns, and a LOBSTER book file has 4 a level.")
         roles = ("ask", "ask_size", "bid", "bid_size")
         columns = {role: list(range(first, width, 4)) for first, role in enumerate(roles)}
-    found, numbers = layout.Layout(columns, {}), Numbers(options.decimal)
+    found = layout.Layout(columns, {})
+    numbers = Numbers(options.decimal)
 
     def parse(batch: Batch) -> Arrays:
         return depth.read(batch, columns, numbers, NO_PRICE)

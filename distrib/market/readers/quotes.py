@@ -26,7 +26,8 @@ def read(table: Table, options: ReadOptions) -> BookFile:
     named = None if "symbol" in other else from_name(table.path, _BINANCE_NAME, options.symbol)
     if options.symbol and other.keys() & {"symbol", "instrument_id"}:
         table = replace(table, expected_rows=0)  # the symbol may have few of the file's rows
-    selector, numbers = Selector(other, options.symbol), Numbers(options.decimal)
+    selector = Selector(other, options.symbol)
+    numbers = Numbers(options.decimal)
     clock = Clock(other["time"], other.get("date"), options)
     event_column = other.get("event_time") if found.vendor in ("databento", "bookTicker") else None
     event_clock = None if event_column is None else Clock(event_column, None, options)

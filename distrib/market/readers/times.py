@@ -33,7 +33,8 @@ class Clock:
     """Reads one column of times through a file, with its dates if they are kept apart."""
 
     def __init__(self, column: int, date_column: int | None, options: ReadOptions) -> None:
-        self.column, self.date_column, self.options = column, date_column, options
+        self.column, self.date_column = column, date_column
+        self.options = options
         self.notes: list[str] = []
         self._calendar = Calendar(options.date_order)
         self._unit = options.time_unit
@@ -69,7 +70,8 @@ class Clock:
         return 2 * (matches(first, _NUMBER) & ~packed & ~dotted_date).sum() > len(first)
 
     def _stamps(self, batch: Batch, stamps: pa.Array) -> Times:
-        ticks, unit = _integers(stamps), UNITS[stamps.type.unit]
+        ticks = _integers(stamps)
+        unit = UNITS[stamps.type.unit]
         self._reject(batch, flags(stamps.is_null()) | (ticks < 0) | (ticks > 2**63 // unit - 1))
         return ticks * unit if stamps.type.tz else self._in_utc(ticks * unit)
 
@@ -162,16 +164,15 @@ class Clock:
         date = self.options.date
         day = day_number(re.sub(r"\D", "", date)) if date else day_in_name(batch.table.path)
         if day == NO_DAY:
-            day, self.notes = (
-                0,
-                ["The times have no date, so they start on 1970-01-01. --date gives the day."],
-            )
+            day = 0
+            self.notes = ["The times have no date, so they start on 1970-01-01. --date gives the day."]
         # A step back of over half a day is midnight; a shorter one is disorder, and is reported as that.
         good = np.concatenate([[self._last_time_of_day], times_of_day[batch.good]])
         midnights = np.zeros(len(batch), np.int64)
         midnights[batch.good] = (np.diff(good) < -DAY // 2) & (good[:-1] < DAY)
         midnights = self._midnights + midnights.cumsum()
-        self._last_time_of_day, self._midnights = good[-1], midnights[-1]
+        self._last_time_of_day = good[-1]
+        self._midnights = midnights[-1]
         return (day + midnights) * DAY + times_of_day
 
     def _in_utc(self, local: Times) -> Times:

@@ -40,7 +40,8 @@ def _columns(lines: Iterable[Mapping[str, Any]], names: Sequence[str]) -> dict[s
 
     When a run goes back to a checkpoint, the lines that it had written beyond it are dropped.
     """
-    width, steps = len(names), names.index("steps")
+    width = len(names)
+    steps = names.index("steps")
     table = array("d")  # 8 bytes a number, where the parsed lines of a long run would take gigabytes
     for line in lines:
         try:

@@ -69,7 +69,8 @@ def write_training(training: Training, path: Path) -> None:
 
 def _learning_curve(traces: Traces, evaluations: Traces, events: Sequence[Event]) -> Markup:
     def draw(axes: Axes) -> None:
-        steps, blue, orange = evaluations["steps"], *charts.COLOURS[:2]
+        steps = evaluations["steps"]
+        blue, orange = charts.COLOURS[:2]
         charts.line(axes, traces["steps"], traces["episode_return"], color=orange, label="training")
         few = len(steps) <= _MOST_DOTS
         dots = {"marker": "o", "markersize": 3.5} if few else {}
