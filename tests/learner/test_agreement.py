@@ -190,6 +190,19 @@ def test_the_back_ends_stay_together_over_many_updates(device):
         assert isv.named(got.isv)[knob] == pytest.approx(isv.named(expected.isv)[knob], rel=0.05), knob
 
 
+@pytest.mark.parametrize("support_ends", [(-9, -8), (8, 9)], ids=["negative", "positive"])
+def test_values_that_are_all_far_from_zero_agree(device, support_ends):
+    """Lanes beyond the last action must not count as actions that are worth 0."""
+    shapes = make_shapes(batch=64)
+    state, pages = (
+        make_state(shapes, v_min=support_ends[0], v_max=support_ends[1]),
+        random_pages(shapes.page_format, 40),
+    )
+    pages["rewards"] *= 0.1
+    reference, kernels = twins(device, shapes, state, pages)
+    assert relative_error(update_and_peek(kernels).gradient, update_and_peek(reference).gradient) < 0.02
+
+
 @pytest.mark.parametrize("scale", [1e-2, 1e3, 1e9])
 def test_observations_of_any_size_agree(device, scale):
     shapes = make_shapes(batch=64)

@@ -165,7 +165,7 @@ extern "C" __global__ __launch_bounds__(128, 1) void loss(
 
     // All loads come first, so that they are in flight together.
     const Choices legal = Choices::of([&](int choice) { return float(row.legal[0][choice]); }, 0);
-    const Choices q = Choices::load(now_values, 0);
+    const Choices q = Choices::load(now_values, -INFINITE);
     const Choices policy_logits = Choices::load(now + FIRST_POLICY, -INFINITE);
     // Double DQN: the online network picks the next action, and the target network gives its distribution.
     const Best best = best_legal(values + (NEXT * ROWS + index) * ACTIONS, row.legal[1]);
