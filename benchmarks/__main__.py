@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import end_to_end
 from distrib import DistribError
-from distrib.cluster import ray_cluster
+from distrib.cluster.connection import connected
 from distrib.learner import devices
 from distrib.replay.pages import PageFormat
 from distrib.run.plan import pool_page_bytes
@@ -81,7 +81,7 @@ def throughput() -> Iterator[Row]:
     device = Device()
     cartpole = with_vectors(Network(4, (256, 256), 2, 21))
     bare = 1e6 / timing.update_microseconds(device, filled_backend(device, 256, cartpole))
-    with ray_cluster.connected():
+    with connected():
         common = {"replay_ratio": 64, "actors": 4, "envs_per_actor": 256, "shards": 2}
         tenth = 400_000 / 10 / 16 * pool_page_bytes(PageFormat(16, 4, "float32", 2)) / 1e6
         for name, target, pool_mb in (("", 0.8, None), (", store 10x the pool", 0.5, tenth)):
@@ -130,7 +130,7 @@ def cpu() -> Iterator[Row]:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     seeds = range(10)
     peer = end_to_end.sb3_seconds_to_solve(seeds)
-    with ray_cluster.connected():
+    with connected():
         ours = [end_to_end.seconds_to_solve(seed) for seed in seeds]
     ratio = statistics.mean(race["seconds"] for race in peer) / statistics.mean(ours)
     yield Row("CartPole on two cores, times tuned SB3's speed", ratio, 2, {"distrib_s": ours, "sb3": peer})

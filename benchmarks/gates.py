@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from distrib.cluster import ray_cluster
+from distrib.cluster.connection import connected
 from distrib.market import study
 from distrib.market.readers import ReadOptions, read_books
 from distrib.market.settings import MarketSettings
@@ -36,6 +36,6 @@ def follow(file: Path, start: float, given: dict[str, str]) -> dict[str, object]
 
 
 if __name__ == "__main__":
-    with ray_cluster.connected():
+    with connected():
         for start in (0.95, 0.05):
             print(json.dumps(follow(Path(sys.argv[1]), start, parse_assignments(sys.argv[2:]))), flush=True)

@@ -16,7 +16,7 @@ from benchmarks.end_to_end import Rates, rates_in
 from benchmarks.yardstick import microseconds
 from distrib import isv
 from distrib.actors.actor import ActorSpec
-from distrib.cluster import ray_cluster
+from distrib.cluster.connection import connected
 from distrib.envs.environment import Environment
 from distrib.market.environment import market_environment
 from distrib.market.settings import MarketSettings
@@ -59,7 +59,7 @@ def training(market: Environment, steps: int, **settings: Any) -> Rates:
 def rows() -> Iterator[dict[str, Any]]:
     market, cpus = environment(), os.cpu_count() or 2
     yield {"graph_steps_per_s": round(graph_steps_per_second(market))}
-    with ray_cluster.connected():
+    with connected():
         ours, best = training(market, 40_000_000), 0.0
         yield {"actors": "one on the GPU", **vars(ours)}
         for envs in (256, 1024):

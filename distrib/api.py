@@ -1,4 +1,4 @@
-"""The Python front door. Ray is imported only when a run starts."""
+"""The Python front door. Ray is imported only when a run that uses it starts."""
 
 import os
 from collections.abc import Callable

@@ -8,6 +8,10 @@ class DistribError(RuntimeError):
     """A failure whose message names the cause, and needs no traceback of ours."""
 
 
+class WorkerFailed(DistribError):
+    """A worker, or Ray itself, died or hung too often. Ray's logs may say why."""
+
+
 class NoCuda(DistribError):
     """There is no GPU that the kernels can run on."""
 

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,10 @@ def write_durably(path: Path, data: bytes) -> None:
 def sync_folder(path: Path) -> None:
     """Makes the names in a folder as durable as `write_durably` makes a file's bytes."""
     with writing(path):
-        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+        except PermissionError:  # Windows cannot open a folder, and needs no such step
+            return
         try:
             os.fsync(descriptor)
         finally:
@@ -45,11 +48,16 @@ def write_atomically(path: Path, data: bytes) -> None:
         with writing(path):
             partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_atomically(path, json.dumps({"format": FORMAT, **content}, indent=2, allow_nan=False).encode() + b"\n")
+    write_atomically(path, json_file(content))
+
+
+def json_file(content: dict[str, Any]) -> bytes:
+    return json.dumps({"format": FORMAT, **content}, indent=2, allow_nan=False).encode() + b"\n"
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -62,7 +70,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 class NewerFormat(DistribError):
-    """Not damage: a later release can read it, so it must be left as it is."""
+    """A file of a later format is not damaged: a later release can read it, so it must be left as it is."""
 
 
 def versioned(content: Any, path: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""Results that may not be there yet: a call to another process, or a copy from the device."""
+"""Results that may not be there yet: a call to a worker, or a copy from the device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -25,10 +26,28 @@ class Done(Generic[T_co]):
 
 
 class WorkerLost(Exception):
-    """Raised by `Pending.result` when the process that owed the result has died or does not answer."""
+    """Raised by `Call.result` when the worker that owed the result has died or does not answer."""
+
+
+class WorkerSilent(WorkerLost):
+    """The worker may be alive, but its deadline has passed."""
+
+
+class WorkerRaised(WorkerLost):
+    """The worker's own code, or the user's environment in it, raised. The message is the traceback."""
+
+
+class Call(Pending[Any], Protocol):
+    def first_of(self, calls: Sequence[Any], seconds: float) -> int | None:
+        """Waits up to `seconds` on calls of this kind, and gives the index of one that is ready."""
 
 
 class Link(Protocol):
     """The way to a worker. Calls run in the order made, and a `Pending` argument arrives as its result."""
 
-    def call(self, method: str, *arguments: Any) -> Pending[Any]: ...
+    def call(self, method: str, *arguments: Any) -> Call: ...
+
+
+def first_ready(calls: Sequence[Call], seconds: float) -> int | None:
+    """Waits up to `seconds` for one of the calls to have its answer, and gives its index."""
+    return calls[0].first_of(calls, max(seconds, 0))

@@ -23,7 +23,7 @@ _MULTIPLES = {"": 1, "k": 1_000, "m": 1_000_000}
 
 
 def _count(value: Any) -> Any:
-    """Also reads 100k, 1.5M, 1e5 and 100,000."""
+    """Reads a whole number, also as 100k, 1.5M, 1e5 or 100,000."""
     if isinstance(value, bool):
         raise ValueError("it should be a whole number")
     if isinstance(value, str) and (match := _COUNT.fullmatch(value.strip().lower())):
@@ -67,7 +67,9 @@ class _Settings(BaseSettings):
     stop_at: float | None = Field(None, description="Stop once an evaluation reaches this mean return")
     quiet: bool = Field(False, description="Show no progress")
 
-    actors: Count | None = Field(None, ge=1, le=10_000, description="Actor processes; by default from the CPUs")
+    actors: Count | None = Field(
+        None, ge=0, le=10_000, description="Actor processes; by default from the CPUs. 0 runs all in this process"
+    )
     envs_per_actor: Count | None = Field(
         None, ge=1, le=65_536, description="By default as many as keep the lag near 2% of the steps"
     )

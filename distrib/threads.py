@@ -1,14 +1,31 @@
 """Keeping NumPy's products on one thread. Ours are too small to gain from more, and other workers need the cores."""
 
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+_lock, _limit = threading.Lock(), ExitStack()
+_holders = 0
 
-def one_thread() -> AbstractContextManager[Any]:
-    return _controller().limit(limits=1)
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The limit holds for the whole process, so it is lifted when the last thread that wants it is done."""
+    global _holders
+    with _lock:
+        if _holders == 0:
+            _limit.enter_context(_controller().limit(limits=1))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if _holders == 0:
+                _limit.close()
 
 
 @cache

@@ -3,7 +3,7 @@ from functools import cache
 
 import pytest
 
-from distrib.cluster.ray_cluster import connected
+from distrib.cluster.connection import connected
 from distrib.errors import DistribError
 from distrib.learner import devices
 from distrib.learner.cpu.update import CpuBackend

@@ -2,9 +2,10 @@
 
 from contextlib import closing
 
-from benchmarks.in_process import InProcessRun, LocalLink
+from benchmarks.in_process import InProcessRun
 from distrib.actors.evaluator import Evaluator
 from distrib.cluster.base import Resources
+from distrib.cluster.in_process import LocalWorker
 from distrib.envs.environment import Environment, find
 from distrib.run.plan import make_plan
 from distrib.settings import Settings
@@ -19,7 +20,7 @@ def evaluated(env, policy, episodes, seed=0):
 
 
 class LocalRun(InProcessRun):
-    def __init__(self, env, record=None, shards_from=None, link=LocalLink, **settings):
+    def __init__(self, env, record=None, shards_from=None, link=LocalWorker, **settings):
         environment = env if isinstance(env, Environment) else find(env)
         plan = make_plan(Settings(**{**SMALL, **settings}), environment.spaces, LAPTOP)
         super().__init__(environment, plan, record, shards_from, link)

@@ -17,13 +17,13 @@ import ray
 from benchmarks.learning import summary, trials
 from benchmarks.learning.suite import TASK_GROUPS, TASKS, VARIANT_GROUPS
 from benchmarks.learning.trials import Result, Trial
-from distrib.cluster import ray_cluster
+from distrib.cluster.base import Resources
+from distrib.cluster.connection import connected
 from distrib.storage.lines import read_lines
 
 
-def side_by_side(waiting: Sequence[Trial]) -> Iterator[Result]:
+def side_by_side(waiting: Sequence[Trial], resources: Resources) -> Iterator[Result]:
     """A trial takes one core, and all share the GPUs."""
-    resources = ray_cluster.free_resources()
     gpu_share = min(1, int(1000 * resources.gpus / resources.cpus) / 1000)
     run = ray.remote(num_cpus=1, num_gpus=gpu_share, max_calls=0, max_retries=0)(trials.in_process)
     running = [run.remote(trial, replace(resources, cpus=8, nodes=1)) for trial in waiting]
@@ -55,8 +55,8 @@ def main() -> None:
         Trial(task, variant, seed, budgets[task]) for seed in arguments.seeds for variant in variants for task in names
     ]
     if waiting := [trial for trial in asked if trial not in done]:
-        with ray_cluster.connected(), log.open("a", buffering=1) as file:
-            for result in map(trials.whole, waiting) if arguments.whole else side_by_side(waiting):
+        with connected() as cluster, log.open("a", buffering=1) as file:
+            for result in map(trials.whole, waiting) if arguments.whole else side_by_side(waiting, cluster.resources()):
                 results.append(result)
                 print(json.dumps(asdict(result)), file=file)
                 print(

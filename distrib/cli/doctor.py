@@ -8,10 +8,10 @@ from importlib.metadata import version
 from typing import Literal
 
 import numpy as np
-import ray
 
 from distrib import isv
-from distrib.cluster import ray_cluster
+from distrib.cluster import choice
+from distrib.cluster.base import Placement
 from distrib.errors import DistribError
 from distrib.learner import devices
 from distrib.learner.backend import Shapes, State
@@ -29,19 +29,18 @@ class Check:
 
 def checks() -> Iterator[Check]:
     yield Check("ok", "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
-    yield Check("ok", "Packages", f"ray {ray.__version__}, numpy {np.__version__}, gymnasium {version('gymnasium')}")
+    yield Check("ok", "Packages", ", ".join(f"{name} {version(name)}" for name in ("ray", "numpy", "gymnasium")))
     yield _learner_check("CPU", devices.cpu())
     gpus = 0.0
     try:
-        with ray_cluster.connected():
-            free = ray_cluster.free_resources()
-            ray.get(ray.remote(num_cpus=0)(lambda: None).remote(), timeout=60)
+        with choice.opened(in_process=False, looks_for_gpu=True) as cluster:
+            free = cluster.resources()
+            worker = cluster.spawn(_Idle, (), Placement(), timeout=60)
+            worker.started().result()
+            worker.kill()
         gpus = free.gpus
-        yield Check(
-            "ok",
-            "Ray",
-            f"{free.nodes} node(s), {free.cpus:g} CPUs, {free.gpus:g} GPUs, {free.memory / 1e9:.1f} GB for workers",
-        )
+        memory = f"{free.memory / 1e9:.1f} GB for workers"
+        yield Check("ok", "Ray", f"{free.nodes} node(s), {free.cpus:g} CPUs, {free.gpus:g} GPUs, {memory}")
     except Exception as error:  # whatever Ray raises is the finding
         yield Check("FAIL", "Ray", str(error))
     try:
@@ -53,17 +52,21 @@ def checks() -> Iterator[Check]:
             yield Check("note", "GPU", "none is usable on this machine, so a local run learns on the CPU")
 
 
-def _learner_check(name: str, choice: devices.Choice) -> Check:
+class _Idle:
+    """A worker whose start shows that Ray can run distrib's code."""
+
+
+def _learner_check(name: str, device: devices.Choice) -> Check:
     """A few updates on rows that all pay 1 and end, which must raise the value."""
     network, page_format = Network(4, (32,), 2, 11), PageFormat(16, 4, "float32", 2)
     shapes = Shapes(network, page_format, batch=32, n_step=1, pool_pages=4, fresh_pages=1)
     state = State.initial(network.initial_weights(np.random.default_rng(0)), isv.defaults())
-    learner = Learner(choice.make(shapes, state, 0), shapes, Pace(replay_ratio=1, learning_starts=0))
+    learner = Learner(device.make(shapes, state, 0), shapes, Pace(replay_ratio=1, learning_starts=0))
     pages = page_format.blank(4)
     pages["valid"], pages["terminated"], pages["rewards"] = True, True, 1
     learner.insert(pages, np.arange(4), 4)
     learner.backend.update(128, Behaviour())
     learned = learner.backend.read().result().snapshot.isv[isv.at.mean_q] > 0.5
     return (
-        Check("ok", name, f"{choice.name} learns") if learned else Check("FAIL", name, f"{choice.name} does not learn")
+        Check("ok", name, f"{device.name} learns") if learned else Check("FAIL", name, f"{device.name} does not learn")
     )

@@ -13,7 +13,9 @@ Steps = Annotated[
 ]
 Seed = Annotated[int | None, typer.Option(metavar="S", help="The same seed gives the same weights.")]
 Out = Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder. By default a new one under runs/.")]
-Actors = Annotated[int | None, typer.Option(metavar="N", help="Actor processes. By default from the CPUs.")]
+Actors = Annotated[
+    int | None, typer.Option(metavar="N", help="Actor processes. 0 runs all in this process, without Ray.")
+]
 Shards = Annotated[int | None, typer.Option(metavar="N", help="Processes that hold the replay.")]
 StopAt = Annotated[float | None, typer.Option(metavar="RETURN", help="Stop once an evaluation reaches this.")]
 Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="Where the learner runs.")]

@@ -134,11 +134,12 @@ def retune(
     ],
 ) -> None:
     """Change a bound or a target, or freeze or free a knob, in a live run."""
+    from distrib.monitoring.display import Display, Reminder
     from distrib.storage import requests
     from distrib.storage.folder import RunFolder
 
     changes = parse_assignments(assignments)
-    requests.ask(RunFolder(run), changes)
+    requests.ask(RunFolder(run), changes, Reminder(Display(0, quiet=False), "the run to answer").tick)
     print("Set " + ", ".join(f"{name}={value}" for name, value in changes.items()))
 
 

@@ -1,93 +1,170 @@
-"""Reaching Ray: the cluster that the user is on, or else a private one that stays on loopback."""
+"""Workers as Ray actors, and calls to them in the terms that the rest of the program uses."""
 
-import logging
-import os
-import secrets
-import subprocess
-import sys
+import re
 import time
-import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from unittest import mock
+from typing import Any
 
 import ray
-from ray._private import ray_constants, services, utils
-from ray._private.node import Node
+from ray.exceptions import GetTimeoutError, RayError, RaySystemError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from distrib.cluster import cleanup
-from distrib.cluster.base import Resources
+from distrib.cluster.base import CannotTravel, Placement, Resources
+from distrib.cluster.choice import has_nvidia_driver
+from distrib.cluster.cleanup import Cleanup
 from distrib.errors import DistribError
+from distrib.pending import Done, WorkerLost, WorkerRaised, WorkerSilent
 
-# Ray reads its token once in a process, so every private cluster of this one gets the same.
-_TOKEN = secrets.token_hex(32)
+_LEAST_GPU_SHARE = 0.01  # which is enough for Ray to let a worker see a GPU
 
 
-@contextmanager
-def connected() -> Iterator[None]:
-    """Leaves Ray as it was found."""
-    if ray.is_initialized():
-        yield
-        return
-    with ExitStack() as stack:
-        stack.callback(ray.shutdown)
-        if address := os.environ.get("RAY_ADDRESS"):
+class RayCall:
+    def __init__(self, reference: Any, timeout: float) -> None:
+        self.reference = reference
+        self._timeout = timeout
+        self._done: Done[Any] | None = None
+
+    def ready(self) -> bool:
+        return self.first_of([self], 0) is not None
+
+    def first_of(self, calls: Sequence["RayCall"], seconds: float) -> int | None:
+        references = [call.reference for call in calls]
+        ready, _ = ray.wait(references, timeout=seconds)
+        return references.index(ready[0]) if ready else None
+
+    def result(self) -> Any:
+        if self._done is None:
             try:
-                ray.init(address, logging_level=logging.WARNING)
-            except ConnectionError as error:
-                raise DistribError(f"Cannot reach the Ray cluster in RAY_ADDRESS ({address}): {error}") from None
+                self._done = Done(ray.get(self.reference, timeout=self._timeout))
+            except GetTimeoutError:
+                raise WorkerSilent(f"it gave no answer in {self._timeout:g} s") from None
+            except RayError as error:
+                raise _translated(error) from None
+        return self._done.value
+
+
+class RayWorker:
+    def __init__(self, handle: Any, timeout: float) -> None:
+        self._handle = handle
+        self._timeout = timeout
+
+    def call(self, method: str, *arguments: Any) -> RayCall:
+        return RayCall(getattr(self._handle, method).remote(*map(_sendable, arguments)), self._timeout)
+
+    def started(self) -> RayCall:
+        return self.call("__ray_ready__")
+
+    def drop_waiting_calls(self) -> None:
+        """Ray has already handed them to the worker's process, so they run."""
+
+    def kill(self) -> None:
+        ray.kill(self._handle)
+
+
+class RayCluster:
+    in_process = False
+
+    def __init__(self, is_private: bool, other_runs: int, cleanup: Cleanup) -> None:
+        """`other_runs` are those of this process that were on the cluster first."""
+        self._is_private = is_private
+        self._other_runs = other_runs
+        self._cleanup = cleanup
+        # Runs that start side by side would all count the same free CPUs, and then wait for ever for each other's.
+        self._reserves_cpus = not (is_private or other_runs or _is_in_a_task())
+
+    def resources(self) -> Resources:
+        total = ray.cluster_resources()
+        free = _settled_resources(total) if self._reserves_cpus else ray.available_resources()
+        cpus = (free if self._reserves_cpus or _is_in_a_task() else total).get("CPU", 0)
+        nodes, here = _live_nodes(), ray.get_runtime_context().get_node_id()
+        gpus = (
+            total.get("GPU", 0) if self._is_private else min(free.get("GPU", 0), total.get("GPU", 0) - self._other_runs)
+        )
+        if gpus and not has_nvidia_driver():  # Ray also counts the GPUs of Apple, AMD and Intel
+            gpus -= sum(node["Resources"].get("GPU", 0) for node in nodes if node["NodeID"] == here)
+        largest = max(node["Resources"].get("memory", 0) for node in nodes)
+        return Resources(cpus, max(gpus, 0), free.get("memory", 0), largest, len(_node_ids(working=True)))
+
+    def share(self, value: Any) -> Any:
+        return ray.put(value)
+
+    def spawn(self, kind: type, arguments: tuple[Any, ...], placement: Placement, timeout: float) -> RayWorker:
+        options: dict[str, Any] = {
+            "num_cpus": placement.cpus * self._reserves_cpus,
+            "num_gpus": placement.gpus,
+            "enable_task_events": False,  # or Ray would keep a record of every call
+        }
+        if placement.gpus and self._is_private and (self._other_runs or ray.cluster_resources()["GPU"] == 1):
+            options["num_gpus"] = _LEAST_GPU_SHARE  # which leaves room for the runs of other threads
+        working = _node_ids(working=True)
+        if placement.node == "driver":
+            options["scheduling_strategy"] = _on_node(ray.get_runtime_context().get_node_id())
+        elif isinstance(placement.node, int) and working:
+            options["scheduling_strategy"] = _on_node(working[placement.node % len(working)])
         else:
-            stack.enter_context(_private_cluster())
-        yield
+            if placement.node == "spread":
+                options["scheduling_strategy"] = "SPREAD"
+            if working and not placement.gpus and (idle := _node_ids(working=False)):
+                options["label_selector"] = {"ray.io/node-id": f"!in({','.join(idle)})"}
+        return RayWorker(ray.remote(kind).options(**options).remote(*arguments), timeout)
+
+    def if_driver_dies(self, run: Path, files: dict[Path, bytes | None], message: str) -> None:
+        self._cleanup.if_driver_dies(run, files, message)
 
 
-@contextmanager
-def _private_cluster() -> Iterator[None]:
-    """Left alone, a Ray head listens on every interface, and asks three cloud metadata services who hosts it.
-
-    The first has a switch. The second has none: Ray's dashboard process does it even when the dashboard is
-    off. So that process is not started, which also saves two seconds. A test watches every connection.
-    """
-    variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    # Or the run would wait for an idle worker on every core, however few it needs.
-    variables |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
-    if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
-        variables["RAY_AUTH_TOKEN"] = _TOKEN  # or Ray would write one to the home folder
-    with (
-        mock.patch.dict(os.environ, variables),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # these two were read on import
-        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-    ):
-        earlier = cleanup.children()
-        with (
-            mock.patch.object(Node, "start_api_server"),
-            # Nor is there a use for the autoscaler, or for more of the agent than Ray's minimal install has.
-            mock.patch.object(Node, "start_monitor"),
-            mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
-            # `timeout` signals our whole process group, and Ray must outlast that until the run is saved.
-            mock.patch.object(services, "ConsolePopen", partial(subprocess.Popen, process_group=0)),
-            mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)),
-            warnings.catch_warnings(action="ignore", category=FutureWarning),
-        ):
-            ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR)
-        with cleanup.watching(cleanup.children() - earlier, ray.shutdown):
-            yield
+def is_a_task_with_no_cpus_to_spare() -> bool:
+    """A task in a placement group that keeps its children, as Ray Tune's trials are, has only its own bundle."""
+    if not _is_in_a_task():
+        return False
+    context = ray.get_runtime_context()
+    is_confined = context.get_placement_group_id() and context.should_capture_child_tasks_in_placement_group
+    return bool(is_confined) or ray.available_resources().get("CPU", 0) < 1
 
 
-def free_resources() -> Resources:
-    """Waits a moment for busy ones, as Ray's count lags behind the end of an earlier run."""
-    total, deadline = ray.cluster_resources(), time.monotonic() + 3
+def _is_in_a_task() -> bool:
+    return ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+
+
+def _settled_resources(total: dict[str, float]) -> dict[str, float]:
+    """The free resources, after a moment's wait for busy ones: Ray's count lags behind the end of an earlier run."""
+    deadline = time.monotonic() + 3
     while True:
         free = ray.available_resources()
         if all(free.get(kind) == total.get(kind) for kind in ("CPU", "GPU")) or time.monotonic() > deadline:
-            break
+            return free
         time.sleep(0.05)
-    memory = [node["Resources"].get("memory", 0) for node in ray.nodes() if node["Alive"]]
-    return Resources(free.get("CPU", 0), free.get("GPU", 0), free.get("memory", 0), max(memory), len(working_nodes()))
 
 
-def working_nodes() -> list[str]:
-    """The nodes that offer CPUs. A head that offers none is meant to be left alone."""
-    return sorted(node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU"))
+def _live_nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def _node_ids(working: bool) -> list[str]:
+    """A working node is one that offers CPUs. A head that offers none is meant to be left alone."""
+    return sorted(node["NodeID"] for node in _live_nodes() if bool(node["Resources"].get("CPU")) == working)
+
+
+def _on_node(node: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
+
+
+def _sendable(argument: Any) -> Any:
+    """A reference lets Ray move a large result straight from where it was made."""
+    if isinstance(argument, RayCall):
+        return argument.reference
+    return argument.value if isinstance(argument, Done) else argument
+
+
+def _translated(error: RayError) -> Exception:
+    text = re.sub(r"\x1b\[\d+m", "", str(error)).rstrip()
+    while_starting = getattr(error, "actor_init_failed", False)
+    raised = error if isinstance(error, RayTaskError) else getattr(error, "cause", None)
+    cause = raised.cause if isinstance(raised, RayTaskError) else None
+    if isinstance(cause, DistribError):
+        return cause
+    if while_starting and (isinstance(cause, RaySystemError) or "in deserialize_objects" in text):
+        return CannotTravel(f"The environment cannot be made again in another process ({text.splitlines()[-1]}).")
+    if isinstance(cause, RayError):  # an argument was lost on its way there
+        return WorkerLost("it could not get the data that it was sent")
+    return WorkerRaised(text) if cause or while_starting else WorkerLost("its process or its node has died")

@@ -1,8 +1,10 @@
 """An environment that has been found and checked, as a recipe that other processes can follow."""
 
+import sys
+import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -20,6 +22,7 @@ from distrib.errors import DistribError
 from distrib.model.policy import Policy
 from distrib.model.spaces import Spaces
 
+_SILENT_SECONDS = 15
 _MASKS_IGNORED = (
     "This run was trained without the action masks that {} gives in its observation or by a method, "
     "so it goes on without them. A new run would obey them."
@@ -28,7 +31,7 @@ _MASKS_IGNORED = (
 
 @dataclass(frozen=True)
 class Environment:
-    """It travels to other nodes, where the user's registrations have not run."""
+    """All that is needed to make the environment on another node, where the user's registrations have not run."""
 
     name: str
     findable: bool  # whether `find(name, modules)` gives it again
@@ -44,7 +47,7 @@ class Environment:
     on_gpu: Callable[..., Any] | None = None  # makes an actor that runs on a GPU, from `Actor`'s other arguments
 
     def encoded_as(self, spaces: Spaces) -> "Environment":
-        """With the encoding, the stack and the masks that a run was trained on, whatever would be chosen today."""
+        """This environment with the encoding, stack and masks of an earlier run, whatever would be chosen today."""
 
         def outline(it: Spaces) -> tuple[Any, ...]:
             parts = {(part.path, part.shape, part.kind, part.counts, part.starts) for part in it.parts}
@@ -58,7 +61,7 @@ class Environment:
 
 
 def find(env: str | Factory, modules: Sequence[str] = ()) -> Environment:
-    """From a Gymnasium id, `module:id`, `module:callable`, or a callable. It is made, played briefly, and closed."""
+    """Takes a Gymnasium id, `module:id`, `module:callable` or a callable, and makes, plays and closes one copy."""
     if isinstance(env, str):
         name, source = env.strip(), look_up(env.strip(), modules)
     elif callable(env):
@@ -69,7 +72,7 @@ def find(env: str | Factory, modules: Sequence[str] = ()) -> Environment:
         "<" not in name and not name.startswith("__main__") and hasattr(env, "__qualname__")
     )
     try:
-        with GlobalGenerators(0).installed():
+        with GlobalGenerators(0).installed(), _said_if_slow(name):
             check_callable(source, name)
             started = time.perf_counter()
             with closing(make_batch(source, 1)) as batch:
@@ -88,3 +91,15 @@ def find(env: str | Factory, modules: Sequence[str] = ()) -> Environment:
         timing=found.timing,
         notices=found.notices,
     )
+
+
+@contextmanager
+def _said_if_slow(name: str) -> Iterator[None]:
+    """The user's code runs in the user's own thread, where no deadline can end it. So a long wait is only named."""
+    notice = f"Waiting for {name}, which is being made and tried out, for {_SILENT_SECONDS} s now."
+    timer = threading.Timer(_SILENT_SECONDS, partial(print, notice, file=sys.stderr))
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

@@ -120,7 +120,7 @@ def train(loaded: Loaded, options: ReadOptions, settings: MarketSettings) -> Pat
 
 
 def resume(root: RunFolder, changes: Mapping[str, Any]) -> Summary:
-    """One run, or every fold that is not finished, or every fold if there are changes."""
+    """Resumes one run, or every fold that is not finished, or every fold if there are changes."""
     study, own = Study.stored_in(root.first_run())
     books = study.books()
     if root.settings.exists():

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from distrib.files import write_atomically, writing
@@ -11,13 +12,13 @@ from distrib.files import write_atomically, writing
 class Advertisement:
     def __init__(self, folder: Path | None, run: Path) -> None:
         folder = folder.expanduser() if folder else Path(tempfile.gettempdir(), "distrib-targets")
-        self._path = folder / f"{hashlib.sha256(bytes(run)).hexdigest()[:16]}.json"
+        self.path = folder / f"{hashlib.sha256(bytes(run)).hexdigest()[:16]}.json"
 
     def point_to(self, address: str) -> None:
-        with writing(self._path):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(self._path, json.dumps([{"targets": [address]}]).encode())
+        with writing(self.path):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.path, json.dumps([{"targets": [address]}]).encode())
 
     def withdraw(self) -> None:
-        if self._path.is_file():
-            self._path.unlink()
+        with suppress(OSError):
+            self.path.unlink()

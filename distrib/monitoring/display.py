@@ -1,8 +1,11 @@
 """Progress on standard error: a live panel on a terminal, and plain lines anywhere else."""
 
+import sys
+import threading
 import time
+from collections.abc import Callable
 from types import TracebackType
-from typing import Self
+from typing import IO, Any, Self, cast
 
 from rich.columns import Columns
 from rich.console import Console, Group, RenderableType
@@ -15,13 +18,39 @@ from distrib.monitoring.scores import Score
 from distrib.monitoring.status import Status
 
 _PLAIN_SECONDS = 5
+_FIRST_REMINDER, _LONGEST_SILENCE = 15, 300  # seconds
 _MARKET_KNOBS = "gate_threshold"
 
 
+class _Output:
+    """Standard error, less its failures: a run must be able to save itself when its terminal or its pipe is gone."""
+
+    def __init__(self, on_closed_pipe: Callable[[], None]) -> None:
+        self._stream = sys.stderr
+        self._on_closed_pipe = on_closed_pipe
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except BrokenPipeError:
+            self._on_closed_pipe()
+        except (OSError, ValueError, AttributeError):  # hung up, full, closed, or None
+            return
+
+    def flush(self) -> None:
+        """`write` has done it."""
+
+
 class Display:
-    def __init__(self, total_steps: int, quiet: bool) -> None:
-        self._total, self._quiet = total_steps, quiet
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    def __init__(self, total_steps: int, quiet: bool, on_closed_pipe: Callable[[], None] = lambda: None) -> None:
+        self._total = total_steps
+        self._quiet = quiet
+        output = cast(IO[str], _Output(on_closed_pipe))
+        self._console = Console(file=output, markup=False, highlight=False, emoji=False)
         self._live: Live | None = None
         self._latest: Status | None = None
         self._next_line = self._started = time.monotonic()
@@ -52,15 +81,20 @@ class Display:
         if self._quiet:
             return
         self._latest = status
-        if not self._console.is_terminal or self._console.is_dumb_terminal:
+        has_panel = self._console.is_terminal and not self._console.is_dumb_terminal
+        if not has_panel or threading.current_thread() is not threading.main_thread():  # a terminal holds one panel
             if (now := time.monotonic()) >= self._next_line:
                 self._print_line(status)
                 self._next_line = now + max(_PLAIN_SECONDS, min((now - self._started) / 20, 60))
         elif self._live is None:
+            # It is drawn from here, and not by a thread of its own, which would draw over a debugger's prompt.
             self._live = Live(
-                console=self._console, get_renderable=self._panel, refresh_per_second=2, redirect_stdout=False
+                console=self._console, get_renderable=self._panel, auto_refresh=False, redirect_stdout=False
             )
-            self._live.start()
+            self._live.start(refresh=True)
+            self._console.show_cursor(True)
+        else:
+            self._live.refresh()
 
     def _print_line(self, status: Status) -> None:
         self.say(f"{self._headline(status)} | {' '.join(f'{name}={value}' for name, value in _knobs(status))}")
@@ -80,6 +114,21 @@ class Display:
             f"eval {evaluation}  {status.steps_per_second:,.0f} steps/s  "
             f"{status.updates_per_second:,.0f} updates/s"
         )
+
+
+class Reminder:
+    """Says what is being waited for, once the wait is long, and then ever less often."""
+
+    def __init__(self, display: Display, what: str) -> None:
+        self._display = display
+        self._what = what
+        self._started = time.monotonic()
+        self._due: float = _FIRST_REMINDER
+
+    def tick(self) -> None:
+        if (waited := time.monotonic() - self._started) >= self._due:
+            self._display.say(f"Waiting for {self._what}, for {waited:.0f} s now.")
+            self._due = waited + min(waited, _LONGEST_SILENCE)
 
 
 def _knobs(status: Status) -> list[tuple[str, str]]:

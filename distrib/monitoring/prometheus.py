@@ -1,6 +1,8 @@
 """The learner's read-only metrics port."""
 
+import socket
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields
 
 from prometheus_client import CollectorRegistry, start_http_server
@@ -31,6 +33,8 @@ class Metrics(Collector):
         self.port: int = self._server.server_port
 
     def close(self) -> None:
+        with suppress(OSError):  # this wakes the server's thread, which otherwise looks up twice a second
+            self._server.socket.shutdown(socket.SHUT_RDWR)
         self._server.shutdown()
         self._server.server_close()
 

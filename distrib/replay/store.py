@@ -24,7 +24,7 @@ class Store:
     def __init__(self, shards: Sequence[Link], striping: Striping, page_format: PageFormat) -> None:
         self.striping = striping
         self.next_serial = 0
-        self.lost: dict[int, str] = {}  # shards that have failed, and how; they are left out until replaced
+        self.lost: dict[int, WorkerLost] = {}  # shards that have failed; they are left out until replaced
         self._shards = list(shards)
         self._format = page_format
         self._writes: list[deque[Pending[None]]] = [deque() for _ in shards]
@@ -103,5 +103,5 @@ class Store:
             try:
                 return answer.result()
             except WorkerLost as loss:
-                self.lost[shard] = str(loss)
+                self.lost[shard] = loss
         return None

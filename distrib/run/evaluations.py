@@ -7,20 +7,19 @@ only if it clearly wins.
 
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from distrib.actors.evaluation import Evaluation
 from distrib.actors.evaluator import Request, Result, Thoroughness
-from distrib.cluster.ray_links import RayCall, first_ready
 from distrib.errors import DistribError
 from distrib.model.acting import Head
 from distrib.model.policy import Policy, load_policy, save_policy
 from distrib.model.snapshot import Snapshot
+from distrib.monitoring.display import Reminder
 from distrib.monitoring.scores import Score, Scores
-from distrib.pending import WorkerLost
+from distrib.pending import Call, WorkerLost, WorkerSilent, first_ready
 from distrib.run.plan import Plan
 from distrib.run.seeds import Stream, integer_seed
 from distrib.run.workers import Workers
@@ -40,15 +39,19 @@ _MARKET_TIMEOUTS = 10  # a market's validation is played in one slice
 class _Trial:
     request: Request
     steps: int
-    calls: deque[RayCall] = field(default_factory=deque)
+    calls: deque[Call] = field(default_factory=deque)
     heard_at: float = field(default_factory=time.monotonic)
+    event: str = "evaluation"
 
 
 class Evaluations:
-    def __init__(self, workers: Workers, plan: Plan, folder: RunFolder, log: RunLog, pause: Callable[[], None]) -> None:
+    def __init__(self, workers: Workers, plan: Plan, folder: RunFolder, log: RunLog) -> None:
         self.scores = Scores.in_events(read_lines(folder.events))
-        self._workers, self._plan, self._folder, self._log, self._pause = workers, plan, folder, log, pause
-        self._timeout = plan.timeout * (_MARKET_TIMEOUTS if plan.actor.spaces.trading else 1)
+        self._workers = workers
+        self._plan = plan
+        self._folder = folder
+        self._log = log
+        self._timeout = workers.start_timeout("evaluator") * (_MARKET_TIMEOUTS if plan.actor.spaces.trading else 1)
         head = plan.settings.eval_head
         self._heads: tuple[Head, ...] = ("q", "policy") if head == "best" else (head,)
         self._head = self._heads[0]
@@ -57,14 +60,25 @@ class Evaluations:
         self._told: set[str] = set()
 
     def policy(self, snapshot: Snapshot) -> Policy:
-        """With the head that did best in the latest evaluation."""
+        """The snapshot as a policy, with the head that did best in the latest evaluation."""
         return Policy(self._plan.actor.spaces, self._plan.actor.network, snapshot, self._head)
 
-    def forget(self) -> None:
-        """For when earlier evaluations say nothing of the policies to come."""
-        if self.scores.latest:
-            self._note("scores_reset")
-            self._highest = None
+    def take_over(self, snapshot: Snapshot, is_other_environment: bool | None) -> None:
+        """Drops the scores from before a resume, if they say nothing of the policies to come.
+
+        Where the environment may or may not be another, the best policy so far competes with a new score.
+        """
+        is_evaluated = self._plan.settings.eval_episodes > 0
+        if not self.scores.best or (is_evaluated and is_other_environment is False):
+            return
+        self._note("scores_reset")
+        self._highest = None
+        if is_evaluated and is_other_environment is None:
+            with suppress(DistribError):  # a best policy that is gone or damaged does not compete
+                request = self._request(snapshot, self._log.steps, None)
+                self._begin(replace(request, policy=load_policy(self._folder.best_policy)), self._log.steps, "rematch")
+                return
+        save_policy(self.policy(snapshot), self._folder.best_policy)
 
     def offer(self, snapshot: Snapshot, steps: int) -> None:
         """Starts an evaluation, unless the last is still being played. Training never waits for these."""
@@ -85,19 +99,23 @@ class Evaluations:
     def poll(self, seconds: float = 0) -> None:
         if (trial := self._trial) is None:
             return
+        deadline = time.monotonic() + _SLICE_SECONDS / 2
         try:
             while first_ready([trial.calls[0]], seconds) is not None:
                 trial.heard_at, seconds = time.monotonic(), 0
                 if result := trial.calls.popleft().result():
                     self._trial = None
+                    self._workers.note_success("evaluator")
                     self._record(trial, result)
                     return
                 self._keep_busy(trial)
+                if time.monotonic() > deadline:  # in one process, asking for a slice plays it, and training is waiting
+                    return
             if time.monotonic() - trial.heard_at > self._timeout:
-                raise WorkerLost(f"it took no step of an evaluation in {self._timeout:g} s (the setting 'timeout')")
+                raise WorkerSilent(f"it took no step of an evaluation in {self._timeout:g} s (the setting 'timeout')")
         except WorkerLost as loss:
             self._workers.replace("evaluator", 0, loss)
-            self._begin(trial.request, trial.steps)
+            self._begin(trial.request, trial.steps, trial.event)
 
     def _request(self, snapshot: Snapshot, steps: int, thoroughness: Thoroughness | None) -> Request:
         settings = self._plan.settings
@@ -112,8 +130,10 @@ class Evaluations:
                 return Thoroughness(seconds, load_policy(self._folder.best_policy), self.scores.best.mean)
         return Thoroughness(seconds)
 
-    def _begin(self, request: Request, steps: int) -> None:
-        self._trial = _Trial(request, steps, deque([self._workers.one("evaluator").call("begin", request)]))
+    def _begin(self, request: Request, steps: int, event: str = "evaluation") -> None:
+        self._trial = _Trial(
+            request, steps, deque([self._workers.one("evaluator").call("begin", request)]), event=event
+        )
         self._keep_busy(self._trial)
 
     def _keep_busy(self, trial: _Trial) -> None:
@@ -122,8 +142,10 @@ class Evaluations:
 
     def _await(self, seconds: float = float("inf")) -> None:
         deadline = time.monotonic() + seconds
+        reminder = Reminder(self._log.display, "an evaluation")
         while self._trial and time.monotonic() < deadline:
-            self._pause()
+            self._workers.pause()
+            reminder.tick()
             self.poll(0.2)
 
     def _record(self, trial: _Trial, result: Result) -> None:
@@ -140,7 +162,7 @@ class Evaluations:
             save_policy(trial.request.policy._with_head(result.head), self._folder.best_policy)
         if result.rival:
             self._note("rematch", steps=trial.steps, best=not is_best, **asdict(result.rival))
-        self._note("evaluation", steps=trial.steps, head=result.head, best=is_best, **asdict(evaluation))
+        self._note(trial.event, steps=trial.steps, head=result.head, best=is_best, **asdict(evaluation))
         self._tell_once("cap", evaluation.cap_notice)
         if evaluation.episodes < trial.request.episodes and not self._plan.actor.spaces.trading:
             self._tell_once("patience", _patience_notice(evaluation.episodes, trial.request.episodes))

@@ -4,14 +4,13 @@ import copy
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 import numpy as np
-import ray
-from threadpoolctl import threadpool_limits
 
 from distrib import isv
-from distrib.errors import DistribError
+from distrib.cluster.choice import own_address
 from distrib.learner import devices
 from distrib.learner.backend import State
 from distrib.learner.learner import Learner
@@ -31,6 +30,7 @@ from distrib.run.seeds import Stream, integer_seed, seeds
 from distrib.settings import Settings
 from distrib.storage.checkpoints import TrainingState
 from distrib.storage.running_totals import RunningTotals
+from distrib.threads import one_thread
 
 _RATE_SECONDS = 3
 
@@ -40,7 +40,6 @@ class LearnerInfo:
     device: str
     device_name: str
     metrics_address: str  # host:port
-    notice: str | None
 
 
 @dataclass(frozen=True)
@@ -56,69 +55,72 @@ class LearnerReport:
     status: Status
     snapshot: Snapshot
     lost_actors: Mapping[int, WorkerLost]
-    lost_shards: Mapping[int, str]
+    lost_shards: Mapping[int, WorkerLost]
 
 
 class LearnerWorker:
-    def open(self, plan: Plan, run_name: str, record: TrainingState | None) -> LearnerInfo:
-        """Needs no other worker, so kernels compile while those start."""
-        threadpool_limits(1)  # products this small gain nothing from threads, and the actors need the cores
+    """It is set to work by `open`, `connect`, `fill_pool` until that gives False, and `seat_actors`."""
+
+    def __init__(self) -> None:
+        self._held = ExitStack()
+
+    def open(self, plan: Plan, run_name: str, start: TrainingState | None) -> LearnerInfo:
+        """Makes the back end. That needs no other worker, so kernels compile while those start."""
         settings, network, spaces = plan.settings, plan.actor.network, plan.actor.spaces
-        self._metrics = Metrics(run_name, settings.metrics_host, settings.metrics_port)
-        choice, notice = devices.cpu(), None
-        if plan.wants_gpu:
-            try:
-                choice = devices.cuda()
-            except DistribError as error:
-                if settings.device == "cuda":
-                    raise
-                notice = f"There is a GPU, but this run uses the CPU. {error}"
-        if record is None:
-            weights = network.initial_weights(np.random.default_rng(seeds(settings.seed, Stream.WEIGHTS)))
-            record = TrainingState(
-                State.initial(weights, isv.defaults(), spaces.first_scales()), 0, RunningTotals(), range(0)
-            )
-        self._plan, self._start, self._shapes = plan, record, plan.shapes(choice.pool_bytes)
-        state = replace(
-            record.state, isv=isv_at_start(plan, record.state.isv, record.steps, record.state.counters.updates)
+        self._held.enter_context(one_thread())
+        self._metrics = self._held.enter_context(
+            closing(Metrics(run_name, settings.metrics_host, settings.metrics_port))
         )
+        choice = devices.cuda() if plan.wants_gpu else devices.cpu()
+        if start is None:
+            weights = network.initial_weights(np.random.default_rng(seeds(settings.seed, Stream.WEIGHTS)))
+            first = State.initial(weights, isv.defaults(), spaces.first_scales())
+            start = TrainingState(first, 0, RunningTotals(), range(0))
+        self._plan = plan
+        self._start = start
+        self._shapes = plan.shapes(choice.pool_bytes)
+        state = replace(start.state, isv=isv_at_start(plan, start.state.isv, start.steps, start.state.counters.updates))
         backend = choice.make(self._shapes, state, integer_seed(settings.seed, Stream.BATCHES))
-        scaler = None
-        if len(state.scales):
-            scaler = Scaler(plan.actor.page_format, state.scales, record.ranges, spaces)
+        scaler = Scaler(plan.actor.page_format, state.scales, start.ranges, spaces) if len(state.scales) else None
         self._learner = Learner(backend, self._shapes, plan.pace, scaler)
         self._marks: deque[tuple[float, int, int]] = deque()
-        host = ray.util.get_node_ip_address() if settings.metrics_host in ("0.0.0.0", "::") else settings.metrics_host
-        return LearnerInfo(
-            backend.device,
-            choice.name,
-            f"{f'[{host}]' if ':' in host else host}:{self._metrics.port}",
-            notice,
-        )
+        host = own_address() if settings.metrics_host in ("0.0.0.0", "::") else settings.metrics_host
+        return LearnerInfo(backend.device, choice.name, f"{f'[{host}]' if ':' in host else host}:{self._metrics.port}")
 
-    def connect(self, actors: Sequence[Link], shards: Sequence[Link]) -> None:
-        """Fills the pool from whatever the shards hold, and sets the actors to work."""
-        plan, shapes, learner, settings = self._plan, self._shapes, self._learner, self._plan.settings
-        store = Store(shards, plan.striping, shapes.page_format)
+    def connect(self, shards: Sequence[Link]) -> None:
+        plan, pool_pages = self._plan, self._shapes.pool_pages
+        self._store = store = Store(shards, plan.striping, self._shapes.page_format)
         store.catch_up()
-        rotation = None
-        if shapes.pool_pages < plan.striping.capacity:
-            rotation = Rotation(store, np.random.default_rng(seeds(settings.seed, Stream.ROTATION, store.next_serial)))
-        for pages in store.read(store.live[-shapes.pool_pages :]):
-            learner.insert(pages, pages["serial"], new_pages=0)
-            if rotation:
-                rotation.hold(pages["serial"])
-        learner.resume_at(self._start.steps)
+        self._rotation = None
+        if pool_pages < plan.striping.capacity:
+            rng = np.random.default_rng(seeds(plan.settings.seed, Stream.ROTATION, store.next_serial))
+            self._rotation = Rotation(store, rng)
+        self._pieces = store.read(store.live[-pool_pages:])
+
+    def fill_pool(self) -> bool:
+        """Takes one more piece of whatever the shards hold, and gives False if there was none left."""
+        if (pages := next(self._pieces, None)) is not None:
+            self._learner.insert(pages, pages["serial"], new_pages=0)
+            if self._rotation:
+                self._rotation.hold(pages["serial"])
+        return pages is not None
+
+    def seat_actors(self, actors: Sequence[Link]) -> None:
+        plan, settings = self._plan, self._plan.settings
+        self._learner.resume_at(self._start.steps)
         rules = Rules(
             total_steps=settings.steps,
             ordered=settings.schedule == "ordered",
             timeout=plan.timeout,
             envs_per_actor=plan.actor.envs,
             page_steps=settings.page_steps,
-            most_pages_per_env=most_pages_per_env(shapes, plan.actor.envs),
+            most_pages_per_env=most_pages_per_env(self._shapes, plan.actor.envs),
         )
-        self._schedule = Schedule(actors, store, learner, rotation, rules)
-        self._schedule.history = self._start.history
+        self._schedule = Schedule(actors, self._store, self._learner, self._rotation, rules)
+        self._schedule.history = copy.deepcopy(self._start.history)
+
+    def close(self) -> None:
+        self._held.close()
 
     def advance(self, until_steps: int, seconds: float, gauges: DriverGauges) -> LearnerReport:
         schedule = self._schedule
@@ -126,7 +128,9 @@ class LearnerWorker:
         schedule.advance(until_steps, seconds)
         if schedule.steps >= until_steps:
             schedule.deliver()
-        return LearnerReport(self._publish(gauges), schedule.latest.snapshot, schedule.lost, schedule.store.lost)
+        return LearnerReport(
+            self._publish(gauges), schedule.latest.snapshot, dict(schedule.lost), dict(schedule.store.lost)
+        )
 
     def record(self) -> TrainingState:
         """The learner's state. The pool's errors go to the shards first, so that those hold the whole replay."""
@@ -137,7 +141,9 @@ class LearnerWorker:
             store.write_errors(learner.serials[:filled].copy(), learner.backend.errors(0, filled).result())
         store.flush()
         ranges = copy.deepcopy(learner.scaler.ranges) if learner.scaler else None
-        return TrainingState(learner.backend.state(), learner.steps, schedule.history, store.live, ranges)
+        return TrainingState(
+            learner.backend.state(), learner.steps, copy.deepcopy(schedule.history), store.live, ranges
+        )
 
     def retune(self, settings: Settings) -> None:
         """Writes the ISV in place. The graph reads it from there, so nothing is captured again."""

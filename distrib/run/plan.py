@@ -96,15 +96,14 @@ class Plan:
         return Shapes(self.actor.network, page_format, settings.batch, settings.n_step, pool_pages, fresh_pages)
 
 
-def for_slow_steps(settings: Settings, resources: Resources) -> Settings:
+def for_slow_steps(settings: Settings, resources: Resources, in_process: bool) -> Settings:
     """A process for each environment, so that they step side by side, and updates from early on.
 
     These become the run's stored settings, so that a resume does not depend on the clock again.
     """
-    changes: dict[str, int] = {
-        "actors": settings.actors or max(1, min(int(resources.cpus * _SLOW_ACTORS_PER_CPU), _FEWEST_ENVS)),
-        "envs_per_actor": settings.envs_per_actor or 1,
-    }
+    changes = {"envs_per_actor": settings.envs_per_actor or 1}
+    if not in_process:
+        changes["actors"] = settings.actors or max(1, min(int(resources.cpus * _SLOW_ACTORS_PER_CPU), _FEWEST_ENVS))
     if settings.learning_starts == Settings.model_fields["learning_starts"].default:
         changes["learning_starts"] = min(settings.learning_starts, settings.steps // 10)
     return settings.model_copy(update=changes)
@@ -117,8 +116,14 @@ def evaluation_copies(settings: Settings, episodes: int, timing: Timing) -> int:
 
 
 def make_plan(
-    settings: Settings, spaces: Spaces, resources: Resources, can_act_on_gpu: bool = False, timing: Timing | None = None
+    settings: Settings,
+    spaces: Spaces,
+    resources: Resources,
+    can_act_on_gpu: bool = False,
+    timing: Timing | None = None,
+    in_process: bool = False,
 ) -> Plan:
+    """A run `in_process` has the sizes of one with a single actor, and so its weights."""
     if settings.device == "cuda" and resources.gpus < 1:
         raise DistribError("The device is 'cuda', but there is no free GPU. Use --device cpu, or run `distrib doctor`.")
     wants_gpu = settings.device != "cpu" and resources.gpus >= 1
@@ -128,7 +133,7 @@ def make_plan(
     # A CPU learner is slower than a few actors, and every further actor adds lag.
     envs_within_lag = int(_LAG_SHARE * settings.steps / (ROLLOUTS_IN_FLIGHT * page * _LONGEST_ROLLOUT / 2))
     useful = 1 if gpu_actors else max(envs_within_lag, _FEWEST_ENVS) // 8 if wants_gpu else 4
-    actors = settings.actors or max(1, min(int(resources.cpus) - 1, useful, 32))
+    actors = 1 if in_process else settings.actors or max(1, min(int(resources.cpus) - 1, useful, 32))
     if actors > (most := int(resources.cpus * MOST_ACTORS_PER_CPU) - 1):
         raise DistribError(
             f"{actors:,} actors cannot be scheduled: {resources.cpus:g} CPUs are free, "

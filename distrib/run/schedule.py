@@ -12,12 +12,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from distrib.cluster.ray_links import first_ready
 from distrib.errors import DistribError
 from distrib.isv import at
 from distrib.learner.backend import Reading
 from distrib.learner.learner import Learner
-from distrib.pending import Done, Link, Pending, WorkerLost
+from distrib.pending import Call, Done, Link, Pending, WorkerLost, WorkerSilent, first_ready
 from distrib.replay.pages import Chunk, joined
 from distrib.replay.rotation import Rotation
 from distrib.replay.store import Store
@@ -47,7 +46,7 @@ class _Seat:
     """An actor, and the rollouts asked of it with their rows."""
 
     link: Link
-    rollouts: deque[tuple[Pending[Chunk], int]] = field(default_factory=deque)
+    rollouts: deque[tuple[Call, int]] = field(default_factory=deque)
     awaited_since: float = 0
 
 
@@ -128,7 +127,7 @@ class Schedule:
             return None
         longest = self._seats[actors[0]]
         if time.monotonic() - longest.awaited_since > self._rules.timeout and not longest.rollouts[0][0].ready():
-            self.lost[actors[0]] = WorkerLost(
+            self.lost[actors[0]] = WorkerSilent(
                 f"it gave no rollout in {self._rules.timeout:g} s (the setting 'timeout')"
             )
             return None
@@ -138,7 +137,7 @@ class Schedule:
 
     def _take(self, actor: int) -> None:
         seat, learner = self._seats[actor], self.learner
-        rollout, _ = seat.rollouts.popleft()
+        rollout: Pending[Chunk] = seat.rollouts.popleft()[0]
         seat.awaited_since = time.monotonic()
         with self._timed("transfer"):
             try:

@@ -1,22 +1,25 @@
 """Starting a run, or taking one up again."""
 
+import errno
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from distrib.actors.actor import Actor
-from distrib.cluster import ray_cluster
+from distrib.cluster import choice
+from distrib.cluster.base import CannotTravel, Cluster
 from distrib.envs.environment import Environment
-from distrib.errors import DistribError
-from distrib.monitoring.display import Display
+from distrib.errors import DistribError, NoCuda
+from distrib.monitoring.display import Display, Reminder
 from distrib.monitoring.scores import Scores
 from distrib.replay.pages import StackBroken
-from distrib.run.checkpointing import starting_point
 from distrib.run.driver import Driver
 from distrib.run.plan import for_slow_steps, make_plan
-from distrib.run.signals import Interrupted, deferred_signals
+from distrib.run.resuming import check_fits, replay_notice, starting_point
+from distrib.run.signals import Interrupted, StopRequest, deferred_signals
+from distrib.run.workers import Workers
 from distrib.settings import Settings, amended
 from distrib.storage.folder import Description, RunFolder
 from distrib.storage.lines import read_lines
@@ -24,12 +27,13 @@ from distrib.storage.run_log import RunLog
 from distrib.storage.summary import Summary
 
 _FIXED_FOR_A_RUN = ("hidden", "atoms", "page_steps", "seed", "out")
+_IN_PROCESS = "{} So the whole run stays in this process, as with --actors 0."
 
 
 def start(environment: Environment, settings: Settings, actor_class: type = Actor) -> Summary:
     folder = RunFolder(settings.out) if settings.out else RunFolder.unused(environment.name)
     with folder.claimed(Description.of(environment, settings)):
-        return _drive(environment, settings, folder, actor_class)
+        return _Session(environment, settings, folder, actor_class).run()
 
 
 def resume(folder: RunFolder, changes: Mapping[str, Any], environment: Environment) -> Summary:
@@ -39,45 +43,105 @@ def resume(folder: RunFolder, changes: Mapping[str, Any], environment: Environme
         for name in _FIXED_FOR_A_RUN:
             if getattr(settings, name) != getattr(description.settings, name):
                 raise DistribError(f"'{name}' cannot change once a run has started.")
-        return _drive(environment.encoded_as(description.spaces), settings, folder, Actor)
+        is_other: bool | None = environment.name != description.env
+        if not is_other and not environment.findable and environment.recipe is None:
+            is_other = None  # two functions of a script can have one name
+        return _Session(environment.encoded_as(description.spaces), settings, folder, Actor, is_other).run()
 
 
-def _drive(environment: Environment, settings: Settings, folder: RunFolder, actor_class: type) -> Summary:
-    with (
-        deferred_signals() as stop,
-        Display(settings.steps, settings.quiet) as display,
-        suppress(Interrupted),
-    ):
-        log = RunLog(folder, display)
-        record, replay = starting_point(folder.checkpoints, log)
-        if record and record.steps > settings.steps:
-            raise DistribError(
-                f"The run is already at {record.steps:,} steps. --steps is its total, so give at least that."
+@dataclass
+class _Session:
+    """A run from its plan to its last words. Three things that only show once workers are up make it plan again."""
+
+    environment: Environment
+    settings: Settings
+    folder: RunFolder
+    actor_class: type
+    is_other_environment: bool | None = False
+
+    def run(self) -> Summary:
+        summary = None
+        with (
+            deferred_signals() as stop,
+            Display(self.settings.steps, self.settings.quiet, stop.note_closed_pipe) as display,
+            suppress(Interrupted),
+        ):
+            summary = self._run_somewhere(RunLog(self.folder, display), stop)
+            display.say(closing_words(summary, Scores.in_events(read_lines(self.folder.events))))
+            display.say(f"The results are in {self.folder.path} on {socket.gethostname()}")
+        if stop.signal is not None:  # and the caller's own handler has let it pass
+            raise KeyboardInterrupt
+        if summary is None or summary.outcome == "interrupted":
+            raise BrokenPipeError(errno.EPIPE, "Nothing reads the run's output any more, so it has saved and stopped")
+        return summary
+
+    def _run_somewhere(self, log: RunLog, stop: StopRequest) -> Summary:
+        self._find_start(log)
+        reason = None if self.settings.actors == 0 else choice.why_not_ray(self.environment)
+        if self.settings.actors != 0 and reason is None:
+            reminder = Reminder(log.display, "Ray to start")
+
+            def pause() -> None:
+                stop.check()
+                reminder.tick()
+
+            try:
+                with choice.opened(in_process=False, looks_for_gpu=True, pause=pause) as cluster:
+                    return self._run_on(cluster, log, stop)
+            except CannotTravel as error:
+                reason = str(error)
+        if reason:
+            self._tell(_IN_PROCESS.format(reason))
+        with choice.opened(in_process=True, looks_for_gpu=self.settings.device != "cpu") as cluster:
+            return self._run_on(cluster, log, stop)
+
+    def _run_on(self, cluster: Cluster, log: RunLog, stop: StopRequest) -> Summary:
+        resources, is_first_try = cluster.resources(), True
+        if self.environment.timing.is_slow and self._start is None:
+            self.settings = for_slow_steps(self.settings, resources, cluster.in_process)
+        while True:
+            environment = self.environment
+            plan = make_plan(
+                self.settings,
+                environment.spaces,
+                resources,
+                can_act_on_gpu=bool(environment.on_gpu),
+                timing=environment.timing,
+                in_process=cluster.in_process,
             )
-        with ray_cluster.connected():
-            stop.listen()
-            resources = ray_cluster.free_resources()
-            if environment.timing.is_slow and record is None:
-                settings = for_slow_steps(settings, resources)
-            while True:
-                plan = make_plan(settings, environment.spaces, resources, bool(environment.on_gpu), environment.timing)
-                if record and len(record.state.weights) != plan.actor.network.size:
-                    raise DistribError(f"{folder.settings} does not describe the network of this run's checkpoints.")
-                verb = "Resuming" if record else "Training"
-                display.say(f"{verb} {environment.name} in {folder.path} on {socket.gethostname()}")
-                try:
-                    summary = Driver(environment, plan, folder, log, record, stop.check, actor_class).run(replay)
-                    break
-                except StackBroken as change:
-                    log.warn("notice", f"{change} The run goes on, and stores each image whole.")
-                    environment = replace(environment, spaces=environment.spaces.unstacked(), notices=())
-                    settings = folder.description().settings  # with whatever `distrib set` has changed
-                    record, replay = starting_point(folder.checkpoints, log)
-            display.say(closing_words(summary, Scores.in_events(read_lines(folder.events))))
-            display.say(f"The results are in {folder.path} on {socket.gethostname()}")
-    if stop.signal is not None:  # and the caller's own handler has let it pass
-        raise KeyboardInterrupt
-    return summary
+            check_fits(self.folder, plan)
+            if is_first_try:
+                verb = "Resuming" if self._start else "Training"
+                log.display.say(f"{verb} {environment.name} in {self.folder.path} on {socket.gethostname()}")
+            is_first_try = False
+            workers = Workers(cluster, environment, plan, log, stop.check, self.actor_class)
+            try:
+                driver = Driver(cluster, workers, environment, plan, self.folder, log)
+                return driver.run(self._start, self.is_other_environment)
+            except NoCuda as error:
+                if self.settings.device == "cuda":
+                    raise
+                resources = replace(resources, gpus=0)
+                self._tell(f"There is a GPU, but this run uses the CPU. {error}")
+            except StackBroken as change:
+                self.environment = replace(environment, spaces=environment.spaces.unstacked(), notices=())
+                self.settings = self.folder.description().settings  # with whatever `distrib set` has changed
+                self.is_other_environment = False
+                self._find_start(log)
+                self._tell(f"{change} The run goes on, and stores each image whole.")
+
+    def _find_start(self, log: RunLog) -> None:
+        self._start, with_replay = starting_point(self.folder.checkpoints, log)
+        if self._start and self._start.steps > self.settings.steps:
+            raise DistribError(
+                f"The run is already at {self._start.steps:,} steps. --steps is its total, so give at least that."
+            )
+        if notice := replay_notice(self._start, with_replay):
+            self._tell(notice)
+
+    def _tell(self, notice: str) -> None:
+        """It is shown and logged once the run has started, so that a refused run leaves nothing behind."""
+        self.environment = replace(self.environment, notices=(*self.environment.notices, notice))
 
 
 def closing_words(summary: Summary, scores: Scores) -> str:

@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and SIGTERM into a request to stop, so that a run can save itself first."""
+"""Turning Ctrl-C, SIGTERM, a hang-up and a closed pipe into a request to stop, so that a run can save itself first."""
 
 import signal
 import threading
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP")  # Windows has no SIGHUP
 
 
 class Interrupted(Exception):
@@ -16,34 +16,36 @@ class Interrupted(Exception):
 class StopRequest:
     def __init__(self) -> None:
         self.signal: int | None = None
+        self.is_unread = False  # whoever read the run's output has gone, as `head` does
 
     def check(self) -> None:
-        if self.signal is not None:
+        if self.signal is not None or self.is_unread:
             raise Interrupted
 
-    def listen(self) -> None:
-        """Call it again after `ray.init`, which installs a handler of its own."""
-        if threading.current_thread() is threading.main_thread():
-            for number in _SIGNALS:
-                signal.signal(number, self._handle)
+    def note_closed_pipe(self) -> None:
+        self.is_unread = True
 
-    def _handle(self, number: int, frame: FrameType | None) -> None:
+    def handle(self, number: int, frame: FrameType | None) -> None:
         if self.signal is not None and number == signal.SIGINT:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait
-        self.signal = number
+        self.signal = self.signal or number
 
 
 @contextmanager
 def deferred_signals() -> Iterator[StopRequest]:
-    """A signal that arrives inside is delivered to the caller's own handler on the way out."""
-    request = StopRequest()
-    handlers = {number: signal.getsignal(number) for number in _SIGNALS}
-    request.listen()
+    """A signal that arrives inside is delivered to the caller's own handler on the way out.
+
+    Only the main thread can catch signals. A hang-up that is ignored, as under `nohup`, stays ignored.
+    """
+    request, handlers = StopRequest(), {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (getattr(signal, name) for name in _NAMES if hasattr(signal, name)):
+            if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:
+                handlers[number] = signal.signal(number, request.handle)
     try:
         yield request
     finally:
-        if threading.current_thread() is threading.main_thread():
-            for number, handler in handlers.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        for number, handler in handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
     if request.signal is not None:
         signal.raise_signal(request.signal)

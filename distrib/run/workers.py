@@ -1,38 +1,39 @@
-"""The run's Ray actors: where each is placed, and how often it may be replaced."""
+"""The run's workers: where each is placed, how long it is waited for, and how often it may be replaced."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
-
-import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distrib.actors.actor import Actor
 from distrib.actors.evaluator import Evaluator
 from distrib.actors.gpu_actor import GpuActor
-from distrib.cluster.ray_cluster import working_nodes
-from distrib.cluster.ray_links import RayLink, WorkerRaised, first_ready
+from distrib.cluster.base import Cluster, Placement, Worker
 from distrib.envs.environment import Environment
-from distrib.errors import DistribError
-from distrib.pending import WorkerLost
+from distrib.errors import DistribError, WorkerFailed
+from distrib.monitoring.display import Reminder
+from distrib.pending import Call, WorkerLost, WorkerRaised, WorkerSilent, first_ready
 from distrib.replay.shard import Shard
 from distrib.run.learner_worker import LearnerWorker
 from distrib.run.plan import ROLLOUTS_IN_FLIGHT, Plan
 from distrib.run.seeds import Stream, seeds
 from distrib.storage.checkpoint_writer import CheckpointWriter
+from distrib.storage.run_log import RunLog
 
+# These are also the values of a label in the metrics. The archivist is the writer of checkpoints.
 Role = Literal["actor", "shard", "learner", "evaluator", "archivist"]
 
 _WITH_ENVIRONMENTS: tuple[Role, ...] = ("actor", "evaluator")
+_WITH_SINGLE_JOBS: tuple[Role, ...] = ("evaluator", "archivist")  # only a finished job shows that one is healthy
 _CLOSING_SECONDS = 20
-_HEALTHY_TIMEOUTS = 5  # a worker that has lasted this many timeouts is no longer "failing in a row"
-_LEARNER_TIMEOUTS = 4  # it may itself be waiting out the timeouts of others
+_LEAST_START_SECONDS = 30  # a busy machine can take this long to start a process, however short the timeout
+_HEALTHY_TIMEOUTS = 5  # any other worker is no longer "failing in a row" once it has worked for so many timeouts
+_LEARNER_TIMEOUTS = 4  # the learner may itself be waiting out the timeouts of others
 
 
 @dataclass
 class _Slot:
-    link: RayLink
+    worker: Worker
     started: float
     failures_in_a_row: int = 0
     generation: int = 0
@@ -41,21 +42,30 @@ class _Slot:
 class Workers:
     def __init__(
         self,
+        cluster: Cluster,
         environment: Environment,
         plan: Plan,
-        start_steps: int,
+        log: RunLog,
         pause: Callable[[], None],
-        on_restart: Callable[[Role, int, str], None],
         actor_class: type = Actor,
     ) -> None:
         """`pause` is called during every wait, and may raise to end it."""
-        self.restarts: dict[str, int] = dict.fromkeys(get_args(Role), 0)
-        self._plan, self._start_steps, self._actor_class = plan, start_steps, actor_class
-        self._pause, self._on_restart = pause, on_restart
-        self._environment = ray.put(environment)  # its arrays reach each node once, and are shared there
+        self.pause = pause
+        self._cluster = cluster
+        self._plan = plan
+        self._log = log
+        self._actor_class = actor_class
+        self._environment = cluster.share(environment)
+        self._start_steps = 0
         self._slots: dict[tuple[Role, int], _Slot] = {}
 
-    def start(self) -> None:
+    @property
+    def restarts(self) -> dict[str, int]:
+        return {role: self._log.restarts[role] for role in get_args(Role)}
+
+    def start(self, steps: int) -> None:
+        """Asks for all of them, and waits for none."""
+        self._start_steps = steps
         counts: dict[Role, int] = {
             "learner": 1,
             "actor": self._plan.actors,
@@ -67,120 +77,143 @@ class Workers:
             for index in range(count):
                 self._slots[role, index] = _Slot(self._spawn(role, index, 0), time.monotonic())
 
-    def one(self, role: Role, index: int = 0) -> RayLink:
-        return self._slots[role, index].link
+    def one(self, role: Role, index: int = 0) -> Worker:
+        return self._slots[role, index].worker
 
-    def all(self, role: Role) -> list[RayLink]:
-        return [slot.link for (its_role, _), slot in self._slots.items() if its_role == role]
+    def all(self, role: Role) -> list[Worker]:
+        return [slot.worker for (its_role, _), slot in self._slots.items() if its_role == role]
 
-    def await_start(self, role: Role, indices: Iterable[int] = (0,)) -> None:
-        timeout = self._plan.timeout
-        for call in [self.one(role, index).call("__ray_ready__") for index in indices]:
-            deadline = time.monotonic() + timeout
-            while first_ready([call], 0.2) is None:
-                self._pause()
-                if time.monotonic() > deadline:
-                    raise WorkerLost(f"it was not scheduled and started in {timeout:g} s (the setting 'timeout')")
-            call.result()
+    def timeout(self, role: Role) -> float:
+        return self._plan.timeout * (_LEARNER_TIMEOUTS if role == "learner" else 1)
 
-    def replace(self, role: Role, index: int, loss: Exception) -> RayLink:
+    def start_timeout(self, role: Role) -> float:
+        return max(self.timeout(role), _LEAST_START_SECONDS)
+
+    def wait(self, call: Call, seconds: float, what: str, may_stop: bool = True) -> Any:
+        """Gives a call's result. A long wait is shown to the user, and unless `may_stop` is off, Ctrl-C ends it."""
+        deadline, reminder = time.monotonic() + seconds, Reminder(self._log.display, what)
+        while first_ready([call], 0.2) is None:
+            if may_stop:
+                self.pause()
+            reminder.tick()
+            if time.monotonic() > deadline:
+                raise WorkerSilent(f"it gave no answer in {seconds:g} s (see the setting 'timeout')")
+        return call.result()
+
+    def await_start(self, role: Role, index: int = 0) -> None:
+        seconds = self.start_timeout(role)
+        try:
+            self.wait(self.one(role, index).started(), seconds, f"{title(role, index).lower()} to start")
+        except WorkerSilent:
+            raise WorkerSilent(f"it was not scheduled and started in {seconds:g} s (the setting 'timeout')") from None
+
+    def note_success(self, role: Role) -> None:
+        self._slots[role, 0].failures_in_a_row = 0
+
+    def replace(self, role: Role, index: int, loss: Exception) -> Worker:
         """Ends what is left of a worker and starts another, or raises if it has failed too often."""
-        slot, settings = self._slots[role, index], self._plan.settings
+        slot = self._slots[role, index]
         while True:
-            self._pause()
+            self.pause()
             if isinstance(loss, WorkerRaised) and role in _WITH_ENVIRONMENTS:
                 self._close([slot])
-            ray.kill(slot.link.handle)
-            if time.monotonic() - slot.started > _HEALTHY_TIMEOUTS * self._plan.timeout:
+            slot.worker.kill()
+            worked = time.monotonic() - slot.started - isinstance(loss, WorkerSilent) * self.start_timeout(role)
+            if role not in _WITH_SINGLE_JOBS and worked > _HEALTHY_TIMEOUTS * self._plan.timeout:
                 slot.failures_in_a_row = 0
             slot.failures_in_a_row += 1
-            if slot.failures_in_a_row > settings.max_restarts:
-                raise failure(role, index, loss, slot.failures_in_a_row)
-            self.restarts[role] += 1
-            self._on_restart(role, index, str(loss))
+            if slot.failures_in_a_row > self._plan.settings.max_restarts:
+                raise failure(role, index, loss, slot.failures_in_a_row) from loss.__cause__
+            message = f"{title(role, index)} is being replaced: {str(loss).strip().splitlines()[-1]}"
+            self._log.warn("restart", message, role=role, index=index, cause=str(loss))
             slot.generation += 1
-            slot.link, slot.started = self._spawn(role, index, slot.generation), time.monotonic()
+            slot.worker = self._spawn(role, index, slot.generation)
+            slot.started = time.monotonic()
             try:
-                self.await_start(role, [index])
+                self.await_start(role, index)
             except WorkerLost as again:
                 loss = again
             else:
-                return slot.link
+                return slot.worker
 
-    def retire(self, *roles: Role) -> list[str]:
-        """Ends these workers, once they have closed their environments. Gives the tracebacks of any that could not."""
+    def retire(self, *roles: Role) -> None:
+        """Ends these workers, once they have closed what they hold."""
         slots = [self._slots.pop(key) for key in list(self._slots) if key[0] in roles]
         try:
-            return self._close(slots)
+            self._close(slots)
         finally:
             for slot in slots:
-                ray.kill(slot.link.handle)
+                slot.worker.kill()
 
-    def dismiss(self) -> list[str]:
+    def dismiss(self) -> None:
+        """A learner's process would take its port with it, but in the caller's process the port must be closed."""
+        closed: tuple[Role, ...] = (*_WITH_ENVIRONMENTS, "learner") if self._cluster.in_process else _WITH_ENVIRONMENTS
         try:
-            return self.retire(*_WITH_ENVIRONMENTS)
+            self.retire(*closed)
         finally:
             for slot in self._slots.values():
-                ray.kill(slot.link.handle)
+                slot.worker.kill()
 
-    def _close(self, slots: list[_Slot]) -> list[str]:
-        """An actor first ends the rollouts that it has been asked for."""
-        deadline = time.monotonic() + _CLOSING_SECONDS + 2 * ROLLOUTS_IN_FLIGHT * self._plan.rollout_seconds
-        problems = []
-        for call in [slot.link.call("close") for slot in slots]:
-            if first_ready([call], deadline - time.monotonic()) is not None:
-                try:
-                    call.result()
-                except WorkerRaised as error:
-                    problems.append(str(error))
-                except (WorkerLost, DistribError):  # it is gone, or never started
-                    continue
-        return problems
+    def _close(self, slots: list[_Slot]) -> None:
+        """On Ray, an actor first ends the rollouts that it has been asked for."""
+        patience = min(_CLOSING_SECONDS, self._plan.timeout) + 2 * ROLLOUTS_IN_FLIGHT * self._plan.rollout_seconds
+        deadline, problems = time.monotonic() + patience, []
+        for slot in slots:
+            slot.worker.drop_waiting_calls()
+        for slot, call in [(slot, slot.worker.call("close")) for slot in slots]:
+            try:
+                self.wait(call, deadline - time.monotonic(), "the environments to close", may_stop=False)
+            except WorkerRaised as error:
+                if _has_started(slot.worker):
+                    problems.append(f"An environment could not be closed:\n{error}")
+            except WorkerSilent:
+                problems.append(f"A worker did not close its environments in {patience:.0f} s, and was ended.")
+            except (WorkerLost, DistribError):  # it is gone, or it never started
+                continue
+        if problems:
+            self._log.display.warn(problems[0])
 
-    def _spawn(self, role: Role, index: int, generation: int) -> RayLink:
+    def _spawn(self, role: Role, index: int, generation: int) -> Worker:
         plan, spec, settings = self._plan, self._plan.actor, self._plan.settings
         # A replacement reserves no CPU, because the node that was lost may have taken the last free one with it.
         cpus = plan.cpu_share if generation == 0 else 0
-        options: dict[str, Any] = {"num_cpus": 0}
-        timeout: float = plan.timeout
-        worker: type
+        on_gpu = Placement(gpus=plan.gpu_share)
+        kind: type
         arguments: tuple[Any, ...]
         match role:
             case "actor":
-                worker, options = self._actor_class, {"num_cpus": cpus, "scheduling_strategy": "SPREAD"}
-                if plan.gpu_actors:
-                    worker, options = GpuActor, {"num_gpus": plan.gpu_share, "num_cpus": 0}
-                arguments = (
-                    self._environment,
-                    spec,
-                    index,
-                    seeds(settings.seed, Stream.ACTORS, index, self._start_steps, generation),
-                )
+                kind = GpuActor if plan.gpu_actors else self._actor_class
+                seed = seeds(settings.seed, Stream.ACTORS, index, self._start_steps, generation)
+                arguments = self._environment, spec, index, seed
+                placement = on_gpu if plan.gpu_actors else Placement(cpus, node="spread")
             case "shard":
-                worker, arguments, nodes = Shard, (index, plan.striping, spec.page_format), working_nodes()
-                if nodes:
-                    options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(
-                        nodes[index % len(nodes)], soft=False
-                    )
+                kind, arguments, placement = Shard, (index, plan.striping, spec.page_format), Placement(node=index)
             case "learner":
-                worker, arguments, timeout = LearnerWorker, (), _LEARNER_TIMEOUTS * timeout
-                options = {"num_gpus": plan.gpu_share, "num_cpus": 0} if plan.wants_gpu else {"num_cpus": cpus}
+                kind, arguments, placement = LearnerWorker, (), on_gpu if plan.wants_gpu else Placement(cpus)
             case "evaluator":
-                worker, arguments = Evaluator, (self._environment, plan.evaluation_copies, settings.eval_max_steps)
+                kind, placement = Evaluator, Placement()
+                arguments = self._environment, plan.evaluation_copies, settings.eval_max_steps
             case "archivist":
-                worker, arguments = CheckpointWriter, (spec.network, spec.page_format, plan.striping)
-                options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(
-                    ray.get_runtime_context().get_node_id(), soft=False
-                )
-        options["enable_task_events"] = False  # Ray would keep a record of every call
-        return RayLink(ray.remote(worker).options(**options).remote(*arguments), timeout)
+                kind, placement = CheckpointWriter, Placement(node="driver")
+                arguments = spec.network, spec.page_format, plan.striping
+        return self._cluster.spawn(kind, arguments, placement, self.timeout(role))
+
+
+def _has_started(worker: Worker) -> bool:
+    try:
+        worker.started().result()
+    except (WorkerLost, DistribError):
+        return False
+    return True
 
 
 def title(role: Role, index: int) -> str:
-    return f"{role.capitalize()} {index}" if role in ("actor", "shard") else f"The {role}"
+    if role in ("actor", "shard"):
+        return f"{role.capitalize()} {index}"
+    return "The writer of checkpoints" if role == "archivist" else f"The {role}"
 
 
 def failure(role: Role, index: int, loss: Exception, times: int = 1) -> DistribError:
-    how_often = f" {times} times in a row" if times > 1 else ""
-    cause = f"\n{loss}" if isinstance(loss, WorkerRaised) else f" {loss}."
-    return DistribError(f"{title(role, index)} failed{how_often}:{cause}")
+    """Ray's logs are worth keeping for a worker that died or hung, but not beside a traceback."""
+    what = f"{title(role, index)} failed" + (f" {times} times in a row" if times > 1 else "")
+    return DistribError(f"{what}:\n{loss}") if isinstance(loss, WorkerRaised) else WorkerFailed(f"{what}: {loss}.")

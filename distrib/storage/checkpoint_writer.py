@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from distrib.model.network import Network
-from distrib.pending import Link
+from distrib.pending import Link, WorkerLost
 from distrib.replay.pages import PageFormat, Pages
 from distrib.replay.shard import Striping
 from distrib.replay.store import Store
@@ -33,14 +33,16 @@ class CheckpointWriter:
         except _ShardLost:
             return None
 
-    def load(self, checkpoint: Checkpoint, shards: Sequence[Link], only: Sequence[int] | None = None) -> None:
-        """Sends a checkpoint's pages to the shards, or to some of them. A shard keeps the newer of two pages."""
+    def load(self, checkpoint: Checkpoint, name: str, shards: Sequence[Link], only: Sequence[int]) -> list[int]:
+        """Sends some of the shards their pages from one file, and gives those of them that were lost meanwhile.
+
+        A shard keeps the newer of two pages.
+        """
         store = Store(shards, self._striping, self._format)
-        if only is not None:
-            store.lost = {shard: "not wanted" for shard in range(len(shards)) if shard not in only}
-        for pages in checkpoint.replay():
-            store.add(self._format.from_other(checkpoint.page_format, pages))
+        store.lost = {shard: WorkerLost("not wanted") for shard in range(len(shards)) if shard not in only}
+        store.add(self._format.from_other(checkpoint.page_format, checkpoint.pages_in(name)))
         store.flush()
+        return [shard for shard in only if shard in store.lost]
 
 
 class _ShardLost(Exception):

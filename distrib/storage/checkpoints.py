@@ -9,6 +9,7 @@ import json
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -72,13 +73,19 @@ class Checkpoint:
         history, serials = RunningTotals(**manifest["history"]), range(*manifest["serials"])
         return TrainingState(state, manifest["steps"], history, serials, Ranges.from_tensors(tensors))
 
+    @property
+    def replay_files(self) -> list[str]:
+        return sorted(self.manifest["files"].keys() - {_LEARNER})
+
     def replay(self) -> Iterator[Pages]:
-        for name in sorted(self.manifest["files"].keys() - {_LEARNER}):
-            fields = migrations.page_fields(safetensors.numpy.load(self._read(name)), self.page_format)
-            pages = self.page_format.blank(len(fields["serial"]))
-            for field, values in fields.items():
-                pages[field] = values
-            yield pages
+        return map(self.pages_in, self.replay_files)
+
+    def pages_in(self, name: str) -> Pages:
+        fields = migrations.page_fields(safetensors.numpy.load(self._read(name)), self.page_format)
+        pages = self.page_format.blank(len(fields["serial"]))
+        for field, values in fields.items():
+            pages[field] = values
+        return pages
 
     def verify(self) -> None:
         for name in self.manifest["files"]:
@@ -155,6 +162,13 @@ def commit(partial: Path) -> Path:
             except DistribError:
                 continue
     return folder
+
+
+def partial_files(parent: Path) -> int:
+    """Counts the files of the checkpoints that are being written, as a sign that their writer is at work."""
+    with suppress(OSError):
+        return len(list(parent.glob(".partial-*/*")))
+    return 0
 
 
 def remove_partial(parent: Path) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -15,10 +16,14 @@ from filelock import FileLock, Timeout
 from distrib.envs.environment import Environment, find
 from distrib.envs.lookup import Factory
 from distrib.errors import DistribError
-from distrib.files import read_json, write_json, writing
+from distrib.files import read_json, write_atomically, write_durably, write_json, writing
 from distrib.model.policy import BEST_FILE, FINAL_FILE, spaces_from
 from distrib.model.spaces import Spaces
 from distrib.settings import Settings, checked
+from distrib.storage.lines import read_lines
+from distrib.storage.summary import Summary, summary_file
+
+_RESERVED_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -60,12 +65,14 @@ class RunFolder:
         self.best_policy = self.path / BEST_FILE
         self.final_policy = self.path / FINAL_FILE
         self._lock = self.path / ".lock"
+        self._reserve = self.path / ".reserve"
 
     @staticmethod
     def unused(env: str) -> "RunFolder":
         """A new folder under runs/, named after the environment and the time."""
         stem = f"{re.sub(r'[^A-Za-z0-9_.]+', '-', env).strip('-.')[-60:]}-{time.strftime('%Y%m%d-%H%M%S')}"
         parent, number = lasting(Path("runs")), 1
+        _check_is_text(parent)
         with writing(parent):
             parent.mkdir(parents=True, exist_ok=True)
             while True:
@@ -85,8 +92,7 @@ class RunFolder:
         return self.summary.exists() and read_json(self.summary)["outcome"] in ("finished", "reached_target")
 
     def check_free(self) -> None:
-        logs, policies = (self.summary, self.metrics, self.events), (self.best_policy, self.final_policy)
-        for path in (self.settings, *logs, *policies, self.checkpoints, self.requests, self.fold(0).path):
+        for path in (*self._contents(), self.fold(0).path):
             if path.exists():
                 raise DistribError(
                     f"{self.path} already holds a run ({path.name}). "
@@ -95,22 +101,49 @@ class RunFolder:
 
     @contextmanager
     def claimed(self, description: Description) -> Iterator[None]:
-        """Starts a new run here. If it is refused before it has logged anything, the folder is left free."""
+        """Starts a new run here. If it fails before it has taken a step, the folder is left free."""
+        _check_is_text(self.path)
         self.check_free()
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-        with self.locked():
-            self.check_free()
-            self.describe(description)
-            try:
-                yield
-            except DistribError:
-                if not self.events.exists():
-                    self.settings.unlink()
+        is_cleared = False
+        try:
+            with self.locked():
+                self.check_free()
+                try:
+                    self.describe(description)
+                    yield
+                except Exception:
+                    if is_cleared := not any(line.get("steps") for line in read_lines(self.metrics)):
+                        self._clear()
+                    raise
+        finally:
+            if is_cleared:
+                with suppress(OSError):
                     self._lock.unlink(missing_ok=True)
-                    with suppress(OSError):
-                        self.path.rmdir()
-                raise
+                    self.path.rmdir()
+
+    def reserve_room(self) -> None:
+        """Sets some of the disk aside, so that the summary and the last events can be written when it is full."""
+        write_durably(self._reserve, os.urandom(_RESERVED_BYTES))  # zeros would take no room on a disk that compresses
+
+    def release_room(self) -> None:
+        with suppress(OSError):
+            self._reserve.unlink()
+
+    def write_summary(self, summary: Summary) -> None:
+        self.release_room()
+        write_atomically(self.summary, summary_file(summary))
+
+    def _contents(self) -> tuple[Path, ...]:
+        logs, policies = (self.summary, self.metrics, self.events), (self.best_policy, self.final_policy)
+        return self.settings, *logs, *policies, self.checkpoints, self.requests
+
+    def _clear(self) -> None:
+        """Removes what this run has written. `check_free` has shown that none of it was there before."""
+        for path in self._contents():
+            with suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -154,6 +187,12 @@ class RunFolder:
             return Description(env, findable, checked(values), spaces, stored.get("recipe"), modules)
         except (AttributeError, KeyError, TypeError, DistribError) as error:
             raise DistribError(f"{self.settings} is damaged: {error}") from None
+
+
+def _check_is_text(path: Path) -> None:
+    """A run's path goes into its metrics, its summary and its report, which can hold only text."""
+    if re.search("[\ud800-\udfff]", str(path)):
+        raise DistribError(f"The path {str(path)!a} has bytes that are not UTF-8. Give another --out.")
 
 
 def lasting(path: Path) -> Path:

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,8 @@ from distrib.errors import DistribError
 from distrib.files import read_json, write_json, writing
 from distrib.settings import ISV_FIELDS, Settings, amended
 from distrib.storage.folder import RunFolder
+
+_TIMEOUTS = 5  # of the run's own, which may be waiting out a lost learner
 
 
 def retuned(settings: Settings, changes: Mapping[str, Any]) -> Settings:
@@ -20,9 +22,10 @@ def retuned(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     return result
 
 
-def ask(folder: RunFolder, changes: Mapping[str, Any]) -> None:
-    """Returns once the run has made the changes."""
-    retuned(folder.description().settings, changes)
+def ask(folder: RunFolder, changes: Mapping[str, Any], tick: Callable[[], None]) -> None:
+    """Returns once the run has made the changes. `tick` is called while it waits."""
+    settings = retuned(folder.description().settings, changes)
+    deadline = time.monotonic() + (patience := _TIMEOUTS * settings.timeout)
     not_live = DistribError(f"{folder.path} is not running. Give the change to `distrib resume --set` instead.")
     if not folder.is_live():
         raise not_live
@@ -33,6 +36,9 @@ def ask(folder: RunFolder, changes: Mapping[str, Any]) -> None:
     reply = request.with_suffix(".reply")
     try:
         while not reply.exists():
+            tick()
+            if time.monotonic() > deadline:
+                raise DistribError(f"The run in {folder.path} has not answered in {patience:g} s. Nothing was changed.")
             if not folder.is_live() and not reply.exists():  # which also paces this loop
                 raise not_live
         if error := read_json(reply)["error"]:

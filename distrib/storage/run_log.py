@@ -1,6 +1,7 @@
 """What a run writes down and shows as it goes."""
 
 import time
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
@@ -19,16 +20,18 @@ class RunLog:
         self.display = display
         self.steps = 0
         self._folder = folder
+        self.restarts: Counter[str] = Counter()  # by role, through any resumes
         self._earlier_seconds = 0.0
         for log in (folder.metrics, folder.events):
             for line in read_lines(log):
                 self._earlier_seconds = max(self._earlier_seconds, line.get("seconds", 0))
+                self._count(line.get("event"), line)
         self._started = time.monotonic()
         self._next_line = 0.0
 
     @property
     def seconds(self) -> float:
-        """Of the whole run, through any resumes."""
+        """The time that the whole run has taken, through any resumes."""
         return self._earlier_seconds + time.monotonic() - self._started
 
     def status(self, status: Status, always: bool = False) -> None:
@@ -42,6 +45,7 @@ class RunLog:
             self._next_line = self.seconds + min(self.seconds / _LINES_WHILE_YOUNG, _LONGEST_GAP)
 
     def event(self, kind: str, **details: Any) -> None:
+        self._count(kind, details)
         append_line(
             self._folder.events,
             {"seconds": round(self.seconds, 3), "event": kind, "steps": self.steps, **details},
@@ -50,3 +54,7 @@ class RunLog:
     def warn(self, kind: str, message: str, **details: Any) -> None:
         self.display.warn(message)
         self.event(kind, message=message, **details)
+
+    def _count(self, kind: str | None, details: dict[str, Any]) -> None:
+        if kind == "restart":
+            self.restarts[details["role"]] += 1

@@ -1,8 +1,10 @@
 """How a run ended."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
+
+from distrib.files import json_file
 
 Outcome = Literal["finished", "reached_target", "interrupted", "failed"]
 
@@ -28,3 +30,7 @@ class Summary:
     eval_episodes: int | None = None
     best_eval_standard_error: float | None = None
     random_return: float | None = None  # the mean return of random legal actions
+
+
+def summary_file(summary: Summary) -> bytes:
+    return json_file({**asdict(summary), "run": str(summary.run)})

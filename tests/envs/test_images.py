@@ -77,7 +77,7 @@ class Recorded(gym.Wrapper):
 def test_pages_hold_each_frame_once_and_give_back_every_observation(make, stack, zero_padded):
     seen = []
     run = LocalRun(lambda: Recorded(make(), seen), actors=1, envs_per_actor=1, rollout_steps=16)
-    actor, spaces, page_format = run.actors[0].worker, run.plan.actor.spaces, run.plan.actor.page_format
+    actor, spaces, page_format = run.actors[0].instance, run.plan.actor.spaces, run.plan.actor.page_format
     assert (page_format.stack, page_format.zero_padded) == (stack, zero_padded)
     del seen[:-1]
     pages = actor.rollout(run.schedule.latest.snapshot, 3).pages
@@ -101,14 +101,14 @@ def test_an_image_that_breaks_its_stack_is_never_stored_as_another():
 
 def test_a_stack_whose_rule_changes_after_step_12_loses_no_row():
     run = LocalRun(partial(changing_stack, 12), actors=1, envs_per_actor=2)
-    pages = run.actors[0].worker.rollout(run.schedule.latest.snapshot, 16).pages
+    pages = run.actors[0].instance.rollout(run.schedule.latest.snapshot, 16).pages
     assert run.plan.actor.page_format.stack == 1
     assert (pages["valid"][:, 1:] == ~pages["terminated"][:, :-1]).all()
 
 
 def test_pages_of_stacked_frames_become_pages_of_whole_images():
     run = LocalRun(lambda: FrameStackObservation(Spot(), 4, padding_type="zero"), actors=1)
-    pages, stacked = run.actors[0].worker.rollout(run.schedule.latest.snapshot, 2).pages, run.plan.actor.page_format
+    pages, stacked = run.actors[0].instance.rollout(run.schedule.latest.snapshot, 2).pages, run.plan.actor.page_format
     whole, (page, step) = PageFormat.of(run.plan.actor.spaces.unstacked(), 16), np.mgrid[: len(pages), :17]
     converted = whole.from_other(stacked, pages)
     np.testing.assert_array_equal(whole.observations(converted, page, step), stacked.observations(pages, page, step))

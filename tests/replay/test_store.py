@@ -1,7 +1,9 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
-from benchmarks.in_process import LocalLink
+from distrib.cluster.in_process import LocalWorker
 from distrib.pending import Done
 from distrib.replay.pages import Behaviour, Chunk, PageFormat
 from distrib.replay.shard import Shard, Striping
@@ -12,7 +14,7 @@ FORMAT = PageFormat(4, 1, "float32", 2)
 
 def make_store(capacity, shards, stripe):
     striping = Striping(capacity, shards, stripe)
-    return Store([LocalLink(Shard(index, striping, FORMAT)) for index in range(shards)], striping, FORMAT)
+    return Store([LocalWorker(partial(Shard, index, striping, FORMAT)) for index in range(shards)], striping, FORMAT)
 
 
 def add(store, count):

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from benchmarks.in_process import LocalLink
 from distrib import DistribError
+from distrib.cluster.in_process import LocalWorker
 from distrib.isv import at
 from distrib.model.argmax import softmax, support
 from distrib.pending import WorkerLost
@@ -14,7 +14,7 @@ from tests import toys
 from tests.local_run import LocalRun
 
 
-class Recording(LocalLink):
+class Recording(LocalWorker):
     def __init__(self, worker):
         super().__init__(worker)
         self.asked = []
@@ -118,7 +118,7 @@ def test_a_lost_shard_is_reported_and_its_replacement_is_refilled_from_the_pool(
     run = LocalRun("CartPole-v1", shards=2).advance(3000)
     store = run.schedule.store
     store._shards[1] = Lost()
-    assert run.advance().report.lost_shards == {1: "it is gone"}
+    assert run.advance().report.lost_shards.keys() == {1}
     run.learner.seat_shard(1, run.new_shard(1))
     assert not run.advance(run.report.status.steps + 500).report.lost_shards
     assert np.concatenate(list(store.read(store.live)))["serial"].tolist() == list(store.live)

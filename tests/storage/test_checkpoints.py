@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from distrib import DistribError
-from distrib.run.checkpointing import starting_point
+from distrib.run.resuming import starting_point
 from distrib.storage import checkpoints
 from distrib.storage.checkpoints import TrainingState
 from distrib.storage.running_totals import RunningTotals
