@@ -1,5 +1,5 @@
 # Prometheus and Grafana for the runs whose driver is on this machine:
-#   mkdir -p /tmp/distrib-targets && docker compose -f deploy/compose.yaml up -d
+#   docker compose -f deploy/compose.yaml up -d
 # A learner listens on the host's loopback, so both use the host's network, and bind only loopback.
 name: distrib
 
@@ -16,9 +16,10 @@ services:
     volumes:
       - ./prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
+      # By default all of /tmp, since distrib-targets is missing from a reboot until the next run makes it.
       - type: bind
-        source: ${DISTRIB_DISCOVERY_DIR:-/tmp/distrib-targets}
-        target: /tmp/distrib-targets
+        source: ${DISTRIB_DISCOVERY_DIR:-/tmp}
+        target: /tmp${DISTRIB_DISCOVERY_DIR:+/distrib-targets}
         read_only: true
         bind:
           create_host_path: false  # it would belong to root, and runs could not write in it

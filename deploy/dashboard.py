@@ -1,6 +1,6 @@
-"""The Grafana dashboard: every controller, then learning, markets, throughput and faults."""
+"""The Grafana dashboard: learning, then every controller, markets, throughput and faults."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import count
 from string import ascii_uppercase
 from typing import Any
@@ -12,6 +12,7 @@ _SOURCE = {"type": "prometheus", "uid": "distrib-prometheus"}
 _OF_RUN = '{run_key="$run"}'  # prometheus.yml says why this is not the name
 _ACROSS, _WIDTH, _HEIGHT = 4, 6, 7  # panels in a row, and the cells of each in Grafana's grid of 24
 _LOGARITHMIC_RATIO = 100  # of a knob's bounds
+_DRAWN_RATIO = 1e5  # bounds that are further apart would leave the knob a flat line
 _READINGS = {field.name: field.metadata for field in fields(Status) if field.metadata}
 
 
@@ -20,6 +21,7 @@ class Line:
     legend: str
     query: str
     dashed: bool = False
+    drawn: bool = True  # if not, it is only in the legend and the tooltip, and does not stretch the axis
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ def dashboard() -> dict[str, Any]:
         "schemaVersion": 39,
         "editable": False,
         "graphTooltip": 1,  # one crosshair for all panels
-        "refresh": "10s",
-        "time": {"from": "now-1h", "to": "now"},
+        "refresh": "5s",
+        "time": {"from": "now-5m", "to": "now"},
         "templating": {"list": [_run_variable()]},
         "panels": panels,
     }
@@ -71,7 +73,6 @@ def _run_variable() -> dict[str, Any]:
 
 def _sections() -> dict[str, list[Panel]]:
     sections = {
-        "Controllers": [panel for controller in CONTROLLERS for panel in _knob_and_signal(controller)],
         "Learning": [
             _readings("Return", "episode_return", "eval_return", "eval_standard_error"),
             *map(_signal, ("value_loss", "td_error", "mean_q", "ppo_loss")),
@@ -79,6 +80,7 @@ def _sections() -> dict[str, list[Panel]]:
             _readings("Updates", "updates"),
             _readings("Episodes", "episodes"),
         ],
+        "Controllers": [panel for controller in CONTROLLERS for panel in _knob_and_signal(controller)],
         "Markets": [
             Panel(
                 name,
@@ -122,10 +124,14 @@ def _sections() -> dict[str, list[Panel]]:
 def _knob_and_signal(controller: Controller) -> tuple[Panel, Panel]:
     bounds = dict.fromkeys(name for knob in controller.knobs for name in knob.bounds or ())
     limits = [BY_NAME[name].default for name in bounds]
+    drawn = not limits or max(limits) <= _DRAWN_RATIO * min(limits)
     knobs = Panel(
         controller.name,
         ". ".join(BY_NAME[knob.name].help for knob in controller.knobs),
-        (*(_slot(knob.name) for knob in controller.knobs), *(_slot(name, dashed=True) for name in bounds)),
+        (
+            *(_slot(knob.name) for knob in controller.knobs),
+            *(replace(_slot(name, dashed=True), drawn=drawn) for name in bounds),
+        ),
         logarithmic=bool(limits) and max(limits) > _LOGARITHMIC_RATIO * min(limits) > 0,
     )
     target = [_slot(controller.target, dashed=True)] if controller.target else []
@@ -159,6 +165,7 @@ def _time_series(panel: Panel) -> dict[str, Any]:
         {"id": "custom.lineStyle", "value": {"fill": "dash", "dash": [6, 6]}},
         {"id": "color", "value": {"mode": "fixed", "fixedColor": "gray"}},
     ]
+    hidden = [{"id": "custom.hideFrom", "value": {"viz": True, "legend": False, "tooltip": False}}]
     return {
         "type": "timeseries",
         "title": panel.title,
@@ -169,9 +176,9 @@ def _time_series(panel: Panel) -> dict[str, Any]:
             for letter, line in zip(ascii_uppercase, panel.lines, strict=False)
         ],
         "fieldConfig": {
-            "defaults": {"unit": panel.unit, "custom": {"scaleDistribution": scale, "showPoints": "never"}},
+            "defaults": {"unit": panel.unit, "custom": {"scaleDistribution": scale, "showPoints": "auto"}},
             "overrides": [
-                {"matcher": {"id": "byName", "options": line.legend}, "properties": dashes}
+                {"matcher": {"id": "byName", "options": line.legend}, "properties": dashes if line.drawn else hidden}
                 for line in panel.lines
                 if line.dashed
             ],

@@ -1,23 +1,17 @@
 # One run on KubeRay 1.5.1 or later. Push the image to a registry that the cluster can reach, name it
 # below, and from the root of the checkout:
 #   kubectl create configmap distrib-prometheus --from-file=deploy/prometheus
+#   kubectl apply -f deploy/results.yaml -f deploy/rayjob.yaml
+#
+# To resume the run, change the entrypoint to `distrib resume /results/cartpole`, and replace the job.
+# The results stay, on the volume of results.yaml:
+#   kubectl delete -f deploy/rayjob.yaml
 #   kubectl apply -f deploy/rayjob.yaml
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: distrib-results
-spec:
-  accessModes: [ReadWriteOnce]  # only the head writes results
-  resources:
-    requests:
-      storage: 50Gi
----
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: distrib
 spec:
-  # To continue the run in a new job, put `distrib resume /results/cartpole` here.
   entrypoint: >-
     distrib train CartPole-v1 --steps 10M --device cuda --out /results/cartpole
     --set metrics_host=0.0.0.0 --set discovery_dir=/tmp/distrib-targets

@@ -104,6 +104,7 @@ def test_doctor_passes_on_a_sound_machine():
     ]
 
 
+@pytest.mark.slow
 def test_a_script_can_train_twice_on_an_environment_that_only_it_registers(tmp_path):
     (tmp_path / "script.py").write_text(
         "import gymnasium as gym, distrib\n"

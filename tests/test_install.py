@@ -8,7 +8,8 @@ import pytest
 
 from tests.processes import QUICK, ROOT, environment, summary
 
-pytestmark = pytest.mark.skipif(not shutil.which("git") or not (ROOT / ".git").exists(), reason="needs a git checkout")
+needs_git = pytest.mark.skipif(not shutil.which("git") or not (ROOT / ".git").exists(), reason="needs a git checkout")
+pytestmark = [pytest.mark.slow, needs_git]
 
 
 def pip(*arguments):
@@ -18,14 +19,19 @@ def pip(*arguments):
     )
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_holds_its_kernels_and_trains(tmp_path, source):
+def installed(tmp_path, source):
+    """The folder of a copy of what is committed."""
     site, requirement = tmp_path / "site", f"git+{ROOT.as_uri()}"
     if source == "wheel":
         pip("wheel", requirement, "--wheel-dir", tmp_path)
         (requirement,) = tmp_path.glob("*.whl")
     pip("install", requirement, "--target", site)
+    return site
 
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_holds_its_kernels_and_trains(tmp_path, source):
+    site = installed(tmp_path, source)
     committed = subprocess.check_output(
         ["git", "ls-tree", "-r", "--name-only", "HEAD", "distrib"], cwd=ROOT, text=True
     ).split()

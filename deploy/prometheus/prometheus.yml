@@ -1,5 +1,5 @@
 global:
-  scrape_interval: 5s
+  scrape_interval: 1s  # many runs take under a minute
   evaluation_interval: 15s
 
 rule_files:
@@ -12,7 +12,7 @@ scrape_configs:
     file_sd_configs:
       # The setting discovery_dir. Each live run keeps one file here, with its learner's address.
       - files: [/tmp/distrib-targets/*.json]
-        refresh_interval: 10s
+        refresh_interval: 2s  # which also finds a folder that is made after Prometheus starts
     metric_relabel_configs:
       # The dashboard selects a run by this number, so no character of a name ever enters a query.
       - source_labels: [run]

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.processes import (
+    QUICK,
     command,
     distrib,
     environment,
@@ -23,10 +24,13 @@ from tests.processes import (
     wait_for_more_steps,
     workers,
 )
+from tests.test_install import installed, needs_git
+
+pytestmark = pytest.mark.slow
 
 
 @contextmanager
-def two_nodes(tmp_path, gpus=0):
+def two_nodes(tmp_path, gpus=0, head_cpus=1, takes_jobs=True, **more_variables):
     home, log = tmp_path / "home", tmp_path / "cluster.log"
     home.mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # with the rest, this keeps Ray on loopback
@@ -39,9 +43,12 @@ def two_nodes(tmp_path, gpus=0):
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
     }
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = 0 if gpus else free.getsockname()[1]
+        port = 0 if gpus or not takes_jobs else free.getsockname()[1]
     with started(
-        [sys.executable, Path(__file__).with_name("two_nodes.py"), str(port), str(gpus)], log, **variables
+        [sys.executable, Path(__file__).with_name("two_nodes.py"), *map(str, (port, gpus, head_cpus))],
+        log,
+        **variables,
+        **more_variables,
     ) as process:
         address, worker_node = wait_for(lambda: re.search(r"ready (\S+) (\w+)", log.read_text())).groups()
 
@@ -71,13 +78,15 @@ def two_nodes(tmp_path, gpus=0):
         )
 
 
+@needs_git
 def test_a_job_survives_the_loss_of_every_kind_of_worker_and_of_a_node_and_learns(tmp_path):
     code = tmp_path / "code"
     code.mkdir()
     (code / "my_env.py").write_text(
         "import gymnasium\ndef make(num_envs): return gymnasium.make_vec('CartPole-v1', num_envs)\n"
     )
-    with two_nodes(tmp_path) as cluster:
+    site = installed(tmp_path, "wheel")  # the nodes have only this copy on their path
+    with two_nodes(tmp_path, PYTHONPATH=str(site)) as cluster:
         run = cluster.home / "distrib" / "mine"  # where a relative --out goes, as the job's own folder does not last
 
         def submit(name, *arguments):
@@ -121,6 +130,21 @@ def test_a_job_survives_the_loss_of_every_kind_of_worker_and_of_a_node_and_learn
     assert stopped["outcome"] == "interrupted"
     assert stopped["steps"] == events(run, "checkpoint")[-1]["steps"] > 70_000
     assert distrib("eval", run, "--episodes", 5, cwd=code).returncode == 0
+
+
+def test_no_worker_or_replacement_but_the_writer_of_checkpoints_lands_on_a_head_that_offers_no_cpu(tmp_path):
+    run = tmp_path / "run"
+    arguments = command("train", "CartPole-v1", "--out", run, "--steps", "1e9", "--actors", 4, "--set", "capacity=100k")
+    with (
+        two_nodes(tmp_path, head_cpus=0, takes_jobs=False) as cluster,
+        started([*arguments, "--set", "envs_per_actor=2", *QUICK], tmp_path / "log", **cluster.variables),
+    ):
+        wait_for_more_steps(run, 1)
+        kill(workers(cluster.process, "Actor"))
+        wait_for(lambda: len(events(run, "restart")) == 4)
+        wait_for_more_steps(run, 1000)
+        assert cluster.on_worker_node("Actor") == [True] * 4
+        assert [cluster.on_worker_node(name) for name in ("Evaluator", "CheckpointWriter")] == [[True], [False]]
 
 
 @pytest.mark.gpu

@@ -5,11 +5,11 @@ import sys
 from ray.cluster_utils import Cluster
 
 if __name__ == "__main__":
-    port, gpus = map(int, sys.argv[1:])
+    port, gpus, head_cpus = map(int, sys.argv[1:])
     quick_to_notice = {"health_check_period_ms": 500, "health_check_failure_threshold": 4}
     head = {
         "dashboard_agent_listen_port": 0,
-        "num_cpus": 1,
+        "num_cpus": head_cpus,
         "num_gpus": 0,
         "include_dashboard": port > 0,
         "dashboard_port": port,

@@ -38,6 +38,19 @@ def test_the_dashboard_shows_each_knob_with_its_bounds_and_each_signal_with_its_
             assert any(names <= together for together in shown), names
 
 
+def test_the_dashboard_leads_with_the_return_and_shows_a_short_run(deploy, panels):
+    dashboard = json.loads((deploy / "grafana/dashboards/distrib.json").read_text())
+    assert (panels[0]["title"], dashboard["time"]["from"]) == ("Return", "now-5m")
+    assert load(deploy / "prometheus/prometheus.yml")["global"]["scrape_interval"] == "1s"
+    (scale,) = (panel for panel in panels if panel["title"] == "reward_scale")
+    assert [it["properties"][0]["value"]["viz"] for it in scale["fieldConfig"]["overrides"]] == [True, True]
+
+
+def test_compose_mounts_no_folder_that_a_reboot_removes(deploy):
+    mount = load(deploy / "compose.yaml")["services"]["prometheus"]["volumes"][-1]
+    assert (mount["source"], mount["read_only"]) == ("${DISTRIB_DISCOVERY_DIR:-/tmp}", True)
+
+
 def test_the_dashboard_reads_from_the_provisioned_source(deploy, panels):
     (source,) = load(deploy / "grafana/provisioning/datasources/prometheus.yml")["datasources"]
     assert {panel["datasource"]["uid"] for panel in panels} == {source["uid"]}
@@ -64,7 +77,7 @@ def test_compose_listens_on_loopback_and_makes_no_account(deploy):
 
 
 def test_the_ray_job_keeps_its_results_and_tells_its_prometheus_where_the_learner_is(deploy):
-    claim, job = yaml.safe_load_all((deploy / "rayjob.yaml").read_text())
+    claim, job = load(deploy / "results.yaml"), load(deploy / "rayjob.yaml")  # apart, so that deleting the job is safe
     with mock.patch("distrib.run.session.start") as start:
         result = CliRunner().invoke(app, shlex.split(job["spec"]["entrypoint"])[1:])
     assert result.exit_code == 0, result.output

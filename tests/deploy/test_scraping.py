@@ -18,6 +18,8 @@ import psutil
 import pytest
 import yaml
 
+pytestmark = pytest.mark.slow
+
 NAME = """<script>alert("it's")\\ (a|b).* `$run` {x="y"}"""
 PATIENCE = 180  # seconds; only a failing test waits this long
 
@@ -69,8 +71,7 @@ def running(command, log):
 @pytest.fixture(scope="module")
 def watch(promtool, deploy, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("scraping")
-    targets, log = scratch / "targets", scratch / "log"
-    targets.mkdir()
+    targets, log = scratch / "targets", scratch / "log"  # Prometheus starts before the run makes that folder
     config = yaml.safe_load((deploy / "prometheus/prometheus.yml").read_text())
     config["global"] |= {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config["rule_files"] = [str(deploy / "prometheus" / name) for name in config["rule_files"]]

@@ -80,6 +80,6 @@ def test_a_run_remembers_the_module_that_registers_its_id(tmp_path, entry_point)
     (tmp_path / "plants" / "ids.py").write_text(
         f"import gymnasium as gym\ngym.register('Cell-v0', entry_point={entry_point!r}, max_episode_steps=7)"
     )
-    script = "import distrib, plants.ids; distrib.train('Cell-v0', steps=300, out='run', eval_episodes=0)"
+    script = "import distrib, plants.ids; distrib.train('Cell-v0', steps=300, out='run', actors=0, eval_episodes=0)"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment(), check=True)
     assert distrib("eval", "run", cwd=tmp_path).stdout.startswith("Mean return 7 ± 0 over 100 episodes")

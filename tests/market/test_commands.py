@@ -25,6 +25,7 @@ def backtest(*arguments):
     return json.loads(succeeds("market", "backtest", *arguments, "--json"))
 
 
+@pytest.mark.slow
 def test_an_agent_earns_half_of_what_the_rule_that_knows_the_planted_signal_earns(tmp_path, device_name):
     file, run = tmp_path / "books.parquet", tmp_path / '<b>"run"'
     succeeds("market", "synth", file, "--edge", 1, "--seed", 11)
@@ -57,6 +58,7 @@ def test_an_agent_earns_half_of_what_the_rule_that_knows_the_planted_signal_earn
     assert (page.count("<svg"), "<b>" in page, "&lt;b&gt;" in page) == (5, False, True)
 
 
+@pytest.mark.slow
 def test_an_agent_finds_no_edge_in_a_random_walk(tmp_path, device_name):
     write_books(synthetic_books(30_000, 0, 12), tmp_path / "walk.csv.gz")
     succeeds(
@@ -99,6 +101,8 @@ def two_folds(tmp_path_factory):
         "market",
         "train",
         folder / "books.csv",
+        "--actors",
+        0,
         "--folds",
         2,
         "--steps",

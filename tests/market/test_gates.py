@@ -95,6 +95,7 @@ def test_a_saved_and_an_exported_policy_carry_their_scales_and_gates(tmp_path, h
     assert 0.05 < np.mean(np.array(actions) != [original(observation) for observation in seen]) < 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [0.95, 0.05], ids=["too high", "too low"])
 def test_the_controller_brings_the_trade_rate_into_its_band_and_settles(start):
     settings, _, environment, _ = market_of(synthetic_books(30_000, 1, 0))

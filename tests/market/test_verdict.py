@@ -54,6 +54,7 @@ def walks(request):
     return tape_of(books_of(1e4 + moves.cumsum(), spread=1e-9, sizes=(np.inf,)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "trader", [long_most_of_the_time, momentum, reversion, takes_small_profits_and_doubles_on_losses]
 )

@@ -70,7 +70,9 @@ def make_scripted_actor():
     return Scripted
 
 
-@pytest.mark.parametrize("pool_mb", [None, 0.5], ids=["store fits", "store rotates"])
+@pytest.mark.parametrize(
+    "pool_mb", [None, pytest.param(0.5, marks=pytest.mark.slow)], ids=["store fits", "store rotates"]
+)
 def test_the_learned_distribution_matches_the_exact_one(ray_cluster, tmp_path, device_name, pool_mb):
     fixed = {"gamma": GAMMA, "reward_scale": 1, "v_min": -2, "v_max": 2, "atoms": len(ATOMS)}
     unbiased = {"n_step": 1, "per_beta": 1}  # the scripted actors are far from the best policy

@@ -2,9 +2,12 @@
 
 import os
 import random
+import shutil
 import signal
 import time
 import urllib.request
+
+import pytest
 
 from tests.processes import (
     QUICK,
@@ -20,6 +23,8 @@ from tests.processes import (
     wait_for_more_steps,
     workers,
 )  # fmt: skip
+
+pytestmark = pytest.mark.slow
 
 
 def endless(run, *more):
@@ -102,6 +107,7 @@ def test_restarts_are_bounded(tmp_path):
             wait_for_more_steps(run, 1)
             kill(wait_for(lambda: workers(process, "Actor")))
         assert process.wait(60) == 1
+    shutil.rmtree(log.read_text().rpartition("Ray's logs are kept in ")[2].strip())
     assert "Error: Actor 0 failed 2 times in a row" in log.read_text()
     assert (summary(run)["outcome"], summary(run)["restarts"]) == ("failed", 1)
     assert events(run, "checkpoint")[-1]["steps"] == summary(run)["steps"]

@@ -84,6 +84,7 @@ def test_the_learner_answers_between_the_updates_of_one_chunk_and_loses_none():
     assert sliced.report.snapshot.weights_sha256 == straight.advance().report.snapshot.weights_sha256
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pool_mb", [None, 0.06])
 def test_memory_is_flat_when_the_learner_is_far_slower_than_its_actors(pool_mb):
     """Here an actor answers at once, which is as fast as one can be."""

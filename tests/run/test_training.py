@@ -1,4 +1,4 @@
-"""`distrib.train` and `distrib.resume` on real Ray."""
+"""`distrib.train` and `distrib.resume`, on real Ray unless a test sets `actors=0`."""
 
 import json
 import shutil
@@ -25,6 +25,7 @@ def newest(run):
     return checkpoint.record(), np.concatenate(list(checkpoint.replay()))
 
 
+@pytest.mark.slow
 def test_the_defaults_learn_cartpole_and_stop_at_the_target(tmp_path, device_name):
     result = distrib.train("CartPole-v1", out=tmp_path, stop_at=475, device=device_name)
     assert (result.outcome, result.device) == ("reached_target", device_name)
@@ -33,6 +34,7 @@ def test_the_defaults_learn_cartpole_and_stop_at_the_target(tmp_path, device_nam
     assert summary(tmp_path)["weights_sha256"] == distrib.load_policy(tmp_path)._snapshot.weights_sha256
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_weights_with_a_rotating_store_and_sleepy_actors(tmp_path, device_name):
     """A different seed, and a store that fits, are covered without Ray by test_schedule.py."""
     settings = distrib.Settings(
@@ -76,6 +78,7 @@ def test_an_environment_that_raises_at_once_keeps_its_traceback_and_leaves_no_fo
 def test_an_environment_that_raises_in_its_first_rollout_ends_the_run_with_its_traceback(tmp_path):
     with pytest.raises(distrib.DistribError, match=r"(?s)toys\.py.*ZeroDivisionError"):
         distrib.train(toys.RaisesLater, out=tmp_path, rollout_steps=80)
+    assert distrib.train(toys.Counting, out=tmp_path, steps=100, actors=0, eval_episodes=0).steps == 100  # it is free
 
 
 def test_every_copy_is_closed_and_evaluations_reuse_theirs(tmp_path):
@@ -85,6 +88,7 @@ def test_every_copy_is_closed_and_evaluations_reuse_theirs(tmp_path):
     assert log.read_text().count("+") == log.read_text().count("-") == 2 + 16 + 20  # to try it out, act, and evaluate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("off", ["eval_episodes", "eval_every"])
 def test_an_environment_of_which_one_copy_may_exist_trains(tmp_path, off):
     make = partial(toys.Logged, log := tmp_path / "log", alone=True)
@@ -94,6 +98,7 @@ def test_an_environment_of_which_one_copy_may_exist_trains(tmp_path, off):
     assert distrib.load_policy(result.run)._snapshot.weights_sha256 == result.weights_sha256
 
 
+@pytest.mark.slow
 def test_a_slow_environment_gets_its_own_sizes_and_deadlines(tmp_path):
     """A rollout takes 4 s, and would be given up."""
     settings = {"timeout": 3, "rollout_steps": 64, "eval_every": 0, "eval_episodes": 2}
@@ -103,8 +108,9 @@ def test_a_slow_environment_gets_its_own_sizes_and_deadlines(tmp_path):
     assert result.updates > 0
 
 
-def test_a_stack_of_frames_that_breaks_late_in_a_run_loses_no_row(tmp_path):
-    result = distrib.train(partial(toys.changing_stack, 100), out=tmp_path, steps=3000, actors=1, **SMALL)
+@pytest.mark.parametrize("actors", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_stack_of_frames_that_breaks_late_in_a_run_loses_no_row(tmp_path, actors):
+    result = distrib.train(partial(toys.changing_stack, 100), out=tmp_path, steps=3000, actors=actors, **SMALL)
     record, pages = newest(tmp_path)
     (notice,) = events(tmp_path, "notice")
     assert 500 < notice["steps"] < 2000
@@ -113,7 +119,7 @@ def test_a_stack_of_frames_that_breaks_late_in_a_run_loses_no_row(tmp_path):
 
 def test_the_last_evaluation_is_precise_and_is_what_the_user_is_told(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(evaluations, "_LEAST_SECONDS", 100)
-    result = distrib.train(toys.Gamble, out=tmp_path, steps=4000, **SMALL)
+    result = distrib.train(toys.Gamble, out=tmp_path, steps=4000, actors=0, **SMALL)
     assert result.eval_standard_error < 0.05 * 0.25 * 1.1
     assert result.eval_return == pytest.approx(0.5, abs=4 * result.eval_standard_error)
     assert result.best_eval_return == pytest.approx(0.5, abs=4 * result.eval_standard_error)
@@ -124,7 +130,9 @@ def test_the_last_evaluation_is_precise_and_is_what_the_user_is_told(tmp_path, c
 
 def test_a_lucky_evaluation_does_not_reach_the_target(tmp_path, monkeypatch):
     monkeypatch.setattr(evaluations, "_LEAST_SECONDS", 0.3)
-    result = distrib.train(toys.Gamble, out=tmp_path, steps=2000, eval_every=1, eval_episodes=2, stop_at=0.7, **SMALL)
+    result = distrib.train(
+        toys.Gamble, out=tmp_path, steps=2000, eval_every=1, eval_episodes=2, actors=0, stop_at=0.7, **SMALL
+    )
     assert max(event["mean_return"] for event in events(tmp_path, "evaluation")) > 0.7
     assert result.outcome == "finished"
 
@@ -166,7 +174,7 @@ def test_a_run_folder_of_each_format_opens_whole(tmp_path, number):
     assert distrib.load_policy(run / "final-policy.safetensors")._snapshot.weights_sha256 == stored["weights_sha256"]
     assert [distrib.load_policy(run)([0, 0, lean, lean]) for lean in (-0.2, 0.2)] == [0, 1]
     assert (record.steps, record.state.counters.updates, len(pages)) == (stored["steps"], stored["updates"], 64)
-    result = distrib.resume(run, steps=stored["steps"] + 1000)
+    result = distrib.resume(run, steps=stored["steps"] + 1000, actors=0)
     assert result.updates == stored["updates"] + 125
     assert result.seconds > stored["seconds"]
     assert result.eval_return > 60  # a random player gets 22

@@ -7,4 +7,4 @@ datasources:
     url: http://127.0.0.1:9090
     isDefault: true
     jsonData:
-      timeInterval: 5s  # the scrape interval
+      timeInterval: 1s  # the scrape interval

@@ -1,0 +1,186 @@
+"""Starting and ending the Ray that a run brings with it."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.conftest import has_gpu
+from tests.processes import (
+    QUICK,
+    distrib,
+    environment,
+    events,
+    members,
+    started,
+    summary,
+    wait_for,
+    wait_for_more_steps,
+)
+from tests.run.test_faults import endless
+from tests.test_cli import assert_refused
+
+SHORT = ["train", "CartPole-v1", "--steps", "600", "--set", "eval_episodes=0", *QUICK]
+
+
+@pytest.fixture
+def temporary():
+    """A temporary folder whose path is short enough for Ray's sockets."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
+def files_in(folder):
+    return [path for path in folder.rglob("*") if path.name != "distrib-targets"]
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [
+        ("http://127.0.0.1:9", "job server.*ray job submit --address http://127.0.0.1:9"),
+        ("ray://127.0.0.1:9", "ray job submit"),
+    ],
+)
+def test_an_address_that_is_no_node_s_gets_one_message(tmp_path, address, message):
+    assert_refused(distrib(*SHORT, "--out", "run", cwd=tmp_path, RAY_ADDRESS=address), message)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_path_that_is_not_text_gets_one_message(tmp_path):
+    assert_refused(distrib(*SHORT, "--out", os.fsdecode(b"r\xe9sultat"), cwd=tmp_path), "not UTF-8")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["", "x" * 60], ids=["short", "long"])
+def test_a_run_leaves_nothing_in_a_temporary_folder_of_any_length(tmp_path, temporary, name):
+    (temporary / name).mkdir(exist_ok=True)
+    result = distrib(*SHORT, "--out", tmp_path / "run", TMPDIR=str(temporary / name))
+    assert result.returncode == 0, result.stderr
+    assert not files_in(temporary / name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", ["while Ray starts", "while workers start", "in training"])
+def test_nothing_stays_after_kill_9_even_if_the_driver_is_not_reaped(tmp_path, temporary, moment):
+    run = tmp_path / "run"
+    with started(endless(run), tmp_path / "log", TMPDIR=str(temporary)) as process:
+        if moment == "in training":
+            wait_for_more_steps(run, 1)
+            next(member for member in members(process) if member.name().startswith("ray::Shard")).suspend()
+        else:
+            name = "gcs_server" if moment == "while Ray starts" else "raylet"
+            wait_for(lambda: any(member.name() == name for member in members(process)), pause=0.01)
+            time.sleep(2.5 * (moment == "while workers start"))
+        process.kill()
+        wait_for(lambda: not members(process) and not files_in(temporary), 30)
+        assert psutil.Process(process.pid).status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.slow
+def test_a_killed_raylet_ends_the_run_with_a_message_and_a_summary(tmp_path, temporary):
+    run, log = tmp_path / "run", tmp_path / "log"
+    with started(endless(run, "--set", "checkpoint_every=1"), log, TMPDIR=str(temporary)) as process:
+        wait_for(lambda: events(run, "checkpoint"))
+        next(member for member in members(process) if member.name() == "raylet").kill()
+        assert process.wait(200) != 0
+        wait_for(lambda: "Error: " in log.read_text() and (run / "summary.json").exists() and not members(process), 30)
+    assert summary(run)["outcome"] == "failed"
+    saved = events(run, "checkpoint")[-1]["steps"]
+    assert distrib("resume", run, "--steps", saved + 500, "--actors", 0).returncode == 0
+
+
+RENAMED = """
+import runpy, sys
+import ray._private.node, ray._private.utils
+Node = ray._private.node.Node
+class Hidden:  # Ray's own nodes still have the method, but the class does not show it
+    def __init__(self, method): self.method = method
+    def __get__(self, node, _):
+        if node is None: raise AttributeError
+        return self.method.__get__(node)
+for name in ("start_api_server", "start_monitor"):
+    setattr(Node, name, Hidden(getattr(Node, name)))
+runpy.run_module("distrib", run_name="__main__")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_a_ray_that_lacks_the_patched_names_runs_and_stays_on_loopback(tmp_path):
+    home, trace = tmp_path / "home", tmp_path / "trace"
+    home.mkdir()
+    tracing = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-qq",
+        "-o",
+        trace,
+        "-e",
+        "trace=connect,bind,sendto,execve",
+        "-s",
+        "200",
+    ]
+    clean = ["env", *(f"-u{name}" for name in environment() if name.startswith("RAY_"))]
+    arguments = [sys.executable, "-c", RENAMED, *SHORT, "--out", tmp_path / "run"]
+    with started([*clean, *tracing, *arguments], tmp_path / "log", HOME=str(home)) as process:
+        assert process.wait(250) == 0, (tmp_path / "log").read_text()
+    calls = trace.read_text()
+    assert "dashboard.py" in calls
+    assert set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', calls)) <= {
+        "127.0.0.1",
+        "::1",
+        "::ffff:127.0.0.1",
+    }
+    assert not list(home.iterdir())
+
+
+COUNTS_A_GPU = """
+import runpy, sys, ray
+from functools import partial
+from distrib.cluster import choice
+choice.has_nvidia_driver = lambda: {driver}
+import distrib.cluster.private_ray as private
+prepare = private._prepare_start
+private._prepare_start = lambda *arguments: prepare(*arguments) | {{"num_gpus": 1}}
+runpy.run_module("distrib", run_name="__main__")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("driver", [False, True], ids=["of another maker", "with no CuPy"])
+def test_a_gpu_that_cannot_be_used_is_planned_as_a_cpu_run(tmp_path, driver):
+    if has_gpu():
+        pytest.skip("there is a GPU that can be used")
+
+    def run(*arguments):
+        with started(
+            [sys.executable, "-c", COUNTS_A_GPU.format(driver=driver), *arguments], tmp_path / "log"
+        ) as process:
+            return process.wait(200)
+
+    assert (
+        run(
+            "train",
+            "CartPole-v1",
+            "--steps",
+            "1M",
+            "--stop-at",
+            "0",
+            "--set",
+            "eval_every=1",
+            "--out",
+            tmp_path / "run",
+        )
+        == 0
+    )
+    assert events(tmp_path / "run", "start")[0]["envs_per_actor"] <= 32 * 128 / 11.3 / 16  # a GPU's plan has more
+    assert ("this run uses the CPU" in (tmp_path / "log").read_text()) == driver
+    assert driver or run("doctor") == 0
