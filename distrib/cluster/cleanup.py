@@ -93,7 +93,7 @@ def _speak_for(files: dict[str, str | None], message: str) -> None:
 
 
 def _end_processes_of(folder: str) -> None:
-    """Ray gives each of its processes a path in the folder as an option, and then sends its output there."""
+    """Ray gives each of its processes a path in the folder as an option. One that renames itself logs there."""
     import psutil
 
     def is_ray_s(process: psutil.Process) -> bool:
@@ -102,11 +102,12 @@ def _end_processes_of(folder: str) -> None:
                 return False
             if any(word.startswith("--") and f"={folder}" in word for word in process.cmdline()):
                 return True
-            return any(file.fd in (1, 2) and file.path.startswith(folder) for file in process.open_files())
+            is_renamed = process.name().startswith("ray::")
+            return any(it.path.startswith(folder) and (is_renamed or it.fd in (1, 2)) for it in process.open_files())
         return False
 
     born, deadline, clean_passes = psutil.Process().create_time(), time.monotonic() + _SWEEP_SECONDS, 0
-    while clean_passes < 2 and time.monotonic() < deadline:  # two, in case one was between its options and its output
+    while clean_passes < 2 and time.monotonic() < deadline:  # two, in case one was between its options and its log
         doomed = list(filter(is_ray_s, psutil.process_iter()))
         for process in list(doomed):
             with suppress(psutil.Error):

@@ -40,6 +40,7 @@ _READ_ON_IMPORT = {  # Ray's constants for the first two variables, and their va
 def private_ray(folder: Path) -> Iterator[None]:
     """Ray keeps all its files in `folder`."""
     variables, is_first_import = dict(_VARIABLES), "ray" not in sys.modules
+    variables["PYTHONBREAKPOINT"] = os.environ.get("PYTHONBREAKPOINT", "")  # Ray sets it, and so it is put back
     if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
         variables["RAY_AUTH_TOKEN"] = _TOKEN  # or Ray would write one to the home folder
     with ExitStack() as running:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import GetTimeoutError, RayError, RaySystemError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distrib.cluster.base import CannotTravel, Placement, Resources
@@ -163,7 +163,7 @@ def _translated(error: RayError) -> Exception:
     cause = raised.cause if isinstance(raised, RayTaskError) else None
     if isinstance(cause, DistribError):
         return cause
-    if while_starting and (isinstance(cause, RaySystemError) or "in deserialize_objects" in text):
+    if while_starting and "RaySystemError" in text and "input arguments" in text:
         return CannotTravel(f"The environment cannot be made again in another process ({text.splitlines()[-1]}).")
     if isinstance(cause, RayError):  # an argument was lost on its way there
         return WorkerLost("it could not get the data that it was sent")

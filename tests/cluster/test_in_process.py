@@ -25,7 +25,7 @@ def python(script, cwd, **options):
     return subprocess.run(
         [sys.executable, "-c", script],
         cwd=cwd,
-        env=environment(),
+        env=environment(PYTHONBREAKPOINT=""),
         capture_output=True,
         text=True,
         timeout=200,
@@ -47,7 +47,7 @@ import os, signal, sys
 del signal.SIGHUP, signal.SIGPIPE, signal.SIGKILL, os.fork, os.killpg, os.setsid
 plain_open = os.open
 def open_no_folder(path, *rest, **options):
-    if os.path.isdir(path) and "rmtree" not in sys._getframe(1).f_code.co_name:
+    if os.path.isdir(path) and sys._getframe(1).f_globals["__name__"].startswith("distrib"):
         raise PermissionError(path)
     return plain_open(path, *rest, **options)
 os.open = open_no_folder
@@ -149,9 +149,8 @@ def test_threads_share_a_private_ray_that_outlasts_the_one_that_started_it(tmp_p
 import threading, time, distrib
 def train(name, **more):
     print(name, distrib.train("CartPole-v1", out=name, **{SHORT} | more).outcome, flush=True)
-threads = [threading.Thread(target=train, args=["short"]), threading.Thread(target=train, args=["long"], kwargs={{"steps": 20_000}})]
-for thread in threads:
-    thread.start()
+for name, steps in (("short", 2000), ("long", 20_000)):
+    threading.Thread(target=train, args=[name], kwargs={{"steps": steps}}).start()
     time.sleep(0.5)
 """
     result = python(script, tmp_path)

@@ -28,8 +28,9 @@ class Stuck(Evaluator):
         time.sleep(1e6)
 {more}
 settings = dict(
-    steps=10**9, actors=2, shards=2, envs_per_actor=8, capacity=20_000, pool_mb=0.2, hidden=(16,), batch=32, replay_ratio=1,
-    device="cpu", timeout=2, checkpoint_every=0.5, eval_every=5000, eval_episodes=2, out=sys.argv[1]
+    steps=10**9, actors=2, shards=2, envs_per_actor=8, capacity=20_000, pool_mb=0.2, hidden=(16,), batch=32,
+    replay_ratio=1, device="cpu", timeout=2, checkpoint_every=0.5, eval_every=5000,
+    eval_episodes=2, out=sys.argv[1]
 )
 try:
     session.start(find(make_env), Settings(**settings | {changes}), make_scripted_actor())
