@@ -122,8 +122,13 @@ def rllib() -> Iterator[Row]:
 
 
 def start() -> Iterator[Row]:
-    first, second = (end_to_end.seconds_to_first_update() for _ in range(2))
+    first, second = (end_to_end.seconds_to_first_update("--device", "cuda") for _ in range(2))
     yield Row("Seconds to the first update, warm cache", second, 10, {"first_run_s": first}, at_most=True)
+
+
+def start_in_process() -> Iterator[Row]:
+    times = [end_to_end.seconds_to_first_update("--device", "cpu", "--actors", "0") for _ in range(5)]
+    yield Row("Seconds to the first update in one process", sorted(times)[2], 2, {"runs_s": times}, at_most=True)
 
 
 def cpu() -> Iterator[Row]:
@@ -137,7 +142,7 @@ def cpu() -> Iterator[Row]:
 
 
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
-    part.__name__: part for part in (update, images, throughput, chunks, rllib, start, cpu)
+    part.__name__: part for part in (update, images, throughput, chunks, rllib, start, start_in_process, cpu)
 }
 
 
@@ -163,7 +168,7 @@ def main() -> None:
     try:
         hardware, default = devices.cuda().name, list(PARTS)
     except DistribError:
-        hardware, default = "no GPU", ["cpu"]
+        hardware, default = "no GPU", ["start_in_process", "cpu"]
     out = Path(sys.argv[1])
     out.mkdir(parents=True, exist_ok=True)
     table = json.loads((out / "table.json").read_text()) if (out / "table.json").exists() else {}

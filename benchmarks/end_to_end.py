@@ -54,7 +54,7 @@ def rllib_rows_per_s(runners: int, seconds: float) -> float:
     return json.loads(output.splitlines()[-1])["rows_per_s"]
 
 
-def seconds_to_first_update() -> float:
+def seconds_to_first_update(*flags: str) -> float:
     """From starting the command until metrics.jsonl shows an update."""
     with tempfile.TemporaryDirectory() as out:
         started = time.time()
@@ -65,8 +65,7 @@ def seconds_to_first_update() -> float:
             "100000",
             "--stop-at",
             "0",
-            "--device",
-            "cuda",
+            *flags,
             "--set",
             "quiet=true",
         ]
