@@ -2,8 +2,9 @@
 
     python -m benchmarks OUT [PART ...]
 
-The parts are `update`, `images`, `throughput`, `chunks`, `rllib` and `start`, which need a GPU, and `cpu`. By
-default all that this machine can run. A part's rows replace its earlier ones in OUT/table.json.
+The parts are `update`, `images`, `throughput`, `chunks`, `rllib` and `start`, which need a GPU,
+and `start_in_process` and `cpu`. By default all that this machine can run. A part's rows replace its earlier ones in
+OUT/table.json.
 """
 
 import json

@@ -44,9 +44,7 @@ def graph_steps_per_second(market: Environment) -> float:
     spec = ActorSpec(market.spaces, network, PageFormat.of(market.spaces, 16), ENVS)
     rollouts = market.on_gpu(spec, 0, np.random.SeedSequence(0))
     values = isv.from_named({"gate_warmup": 0, "gate_threshold": 0.05, "gate_long": 0.05, "gate_short": 0.05})
-    rollouts.load(
-        Snapshot(network.initial_weights(np.random.default_rng(0)), values, environment.spaces.first_scales())
-    )
+    rollouts.load(Snapshot(network.initial_weights(np.random.default_rng(0)), values, market.spaces.first_scales()))
     return 1e6 / microseconds(rollouts._device, rollouts.graph(PAGES), ENVS * PAGES * 16)
 
 
