@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ import psutil
 from distrib.storage.lines import read_lines
 
 ROOT = Path(__file__).parents[1]
+LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 QUICK = [
     "--set",
     "hidden=32,32",
@@ -112,3 +114,17 @@ def wait_for_more_steps(run, more):
 
 def summary(run):
     return json.loads((run / "summary.json").read_text())
+
+
+def addresses_used_by(arguments, folder):
+    """Runs a command as on a user's machine, under strace. It must succeed, and leave nothing behind."""
+    home, trace = folder / "home", folder / "trace"
+    home.mkdir()
+    calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
+    tracing = ["strace", "-f", "--seccomp-bpf", "-qq", "-o", trace, "-e", calls, "-s", "0"]
+    clean = ["env", *(f"-u{name}" for name in environment() if name.startswith("RAY_"))]
+    with started([*clean, *tracing, *arguments], folder / "log", HOME=str(home)) as process:
+        assert process.wait(250) == 0, (folder / "log").read_text()  # strace itself waits for every descendant
+        assert not members(process)
+    assert not list(home.iterdir())
+    return set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', trace.read_text()))

@@ -10,7 +10,16 @@ import sys
 import pytest
 
 from tests.conftest import has_gpu
-from tests.processes import QUICK, ROOT, command, distrib, environment, members, started, summary
+from tests.processes import (
+    LOOPBACK,
+    QUICK,
+    ROOT,
+    addresses_used_by,
+    command,
+    distrib,
+    environment,
+    summary,
+)
 
 FIXTURE = ROOT / "tests" / "fixtures" / "format-1"
 
@@ -127,31 +136,7 @@ def test_a_script_can_train_twice_on_an_environment_that_only_it_registers(tmp_p
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_a_local_run_stays_on_loopback_and_leaves_no_process_and_nothing_in_the_home_folder(tmp_path):
-    home, trace = tmp_path / "home", tmp_path / "trace"
-    home.mkdir()
-    tracing = [
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-qq",
-        "-o",
-        trace,
-        "-e",
-        "trace=connect,bind,sendto,sendmsg,sendmmsg",
-        "-s",
-        "0",
-    ]
-    clean = [
-        "env",
-        *(f"-u{name}" for name in environment() if name.startswith("RAY_")),
-    ]  # as on a user's machine
     arguments = command("train", "CartPole-v1", "--steps", 3000, "--device", "cpu", "--out", tmp_path / "run", *QUICK)
-    with started([*clean, *tracing, *arguments], tmp_path / "log", HOME=str(home)) as process:
-        assert process.wait(200) == 0  # strace itself waits for every descendant
-        assert not members(process)
-    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', trace.read_text()))
-    assert "127.0.0.1" in addresses
-    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert not list(home.iterdir())
+    assert {"127.0.0.1"} <= addresses_used_by(arguments, tmp_path) <= LOOPBACK
     assert summary(tmp_path / "run")["steps"] == 3000
     assert "steps 3,000/3,000" in (tmp_path / "log").read_text()

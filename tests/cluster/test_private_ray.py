@@ -1,7 +1,6 @@
 """Starting and ending the Ray that a run brings with it."""
 
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -13,9 +12,10 @@ import pytest
 
 from tests.conftest import has_gpu
 from tests.processes import (
+    LOOPBACK,
     QUICK,
+    addresses_used_by,
     distrib,
-    environment,
     events,
     members,
     started,
@@ -104,6 +104,7 @@ class Hidden:  # Ray's own nodes still have the method, but the class does not s
     def __init__(self, method): self.method = method
     def __get__(self, node, _):
         if node is None: raise AttributeError
+        print("unpatched", self.method.__name__, flush=True)
         return self.method.__get__(node)
 for name in ("start_api_server", "start_monitor"):
     setattr(Node, name, Hidden(getattr(Node, name)))
@@ -114,32 +115,9 @@ runpy.run_module("distrib", run_name="__main__")
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_a_ray_that_lacks_the_patched_names_runs_and_stays_on_loopback(tmp_path):
-    home, trace = tmp_path / "home", tmp_path / "trace"
-    home.mkdir()
-    tracing = [
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-qq",
-        "-o",
-        trace,
-        "-e",
-        "trace=connect,bind,sendto,execve",
-        "-s",
-        "200",
-    ]
-    clean = ["env", *(f"-u{name}" for name in environment() if name.startswith("RAY_"))]
     arguments = [sys.executable, "-c", RENAMED, *SHORT, "--out", tmp_path / "run"]
-    with started([*clean, *tracing, *arguments], tmp_path / "log", HOME=str(home)) as process:
-        assert process.wait(250) == 0, (tmp_path / "log").read_text()
-    calls = trace.read_text()
-    assert "dashboard.py" in calls
-    assert set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', calls)) <= {
-        "127.0.0.1",
-        "::1",
-        "::ffff:127.0.0.1",
-    }
-    assert not list(home.iterdir())
+    assert {"127.0.0.1"} <= addresses_used_by(arguments, tmp_path) <= LOOPBACK
+    assert "unpatched start_api_server" in (tmp_path / "log").read_text()
 
 
 COUNTS_A_GPU = """
