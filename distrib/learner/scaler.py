@@ -86,6 +86,7 @@ class Scaler:
         centres[is_constant] = np.nan_to_num(ranges.lows[is_constant])
         if len(woken := np.flatnonzero(is_constant & (ranges.highs > ranges.lows))):
             spreads[woken] = (ranges.highs - ranges.lows)[woken]  # for a move so rare that the samples miss it
+            centres[woken] = np.fmax(_quantiles(samples[:, woken], 0.5), ranges.lows[woken])
             self._fit(woken, samples, centres, spreads)
             ranges.windows_left[woken] = 2 if self._filled else 1
 

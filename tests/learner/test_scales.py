@@ -63,9 +63,15 @@ def test_a_number_with_modest_bounds_keeps_its_units_if_it_uses_them(low, high, 
     assert (centres[-1], spreads[-1]) == pytest.approx(expected, abs=0.07 * expected[1])
 
 
-def test_a_rare_flag_is_not_blown_up():
-    centres, spreads = watched(lambda chunk, shape: RNG.random(shape) < 0.001 * (chunk > 2))
-    assert (centres[-1], spreads[0], spreads[-1]) == (0, CONSTANT, 1)
+@pytest.mark.parametrize("rest", [0, 1])
+def test_a_rare_flag_is_not_blown_up_and_its_usual_value_stays_the_centre(rest):
+    def draw(chunk, shape):
+        flags = np.full(shape, rest)
+        flags[0, -1] = (rest + (chunk % 5 == 4)) % 2  # in a page's last observation, which is never sampled
+        return flags
+
+    centres, spreads = watched(draw)
+    assert (set(centres), spreads[0], spreads[-1]) == ({rest}, CONSTANT, 1)
 
 
 @pytest.mark.parametrize("outlier", [1e9, np.inf, np.nan])

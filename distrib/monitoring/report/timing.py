@@ -49,7 +49,7 @@ def timing(traces: Traces, settings: Settings, staffing: Staffing) -> Timing | N
 
 def _for_acting(settings: Settings, staffing: Staffing) -> list[Change]:
     changes = [
-        Change(f"actors={2 * staffing.actors}", "Steps more environments at once, if CPUs are free."),
+        Change(f"actors={max(2 * staffing.actors, 2)}", "Steps more environments at once, if CPUs are free."),
         Change(f"replay_ratio={2 * settings.replay_ratio:g}", "Spends the wait on more updates for each step."),
     ]
     if settings.schedule == "ordered" and staffing.actors > 1:
