@@ -59,7 +59,7 @@ def _state(folder: RunFolder) -> str:
 
 
 def _inputs(folder: RunFolder, spaces: Spaces) -> Inputs | str:
-    """Their scales and ranges in the newest checkpoint, or why there are none."""
+    """The inputs' scales and ranges in the newest checkpoint, or why there are none."""
     if not any(part.scaled for part in spaces.parts):
         return "This run fits no scales: it is of format 1, or its inputs need none."
     for checkpoint in checkpoints.usable(folder.checkpoints, lambda *_: None, verify=lambda _: None):

@@ -44,7 +44,7 @@ def _widths(value: Any) -> Any:
 
 
 def _replay_ratio(given: dict[str, Any]) -> float:
-    """A long run has updates enough, and going over its rows many times would only fit their noise."""
+    """The default replay ratio. A long run has updates enough, and many passes would only fit its rows' noise."""
     return round(min(max(16 * math.sqrt(500_000 / given["steps"]), 4), 16), 1)
 
 
@@ -207,7 +207,7 @@ Kind = TypeVar("Kind", bound=Settings)
 
 
 def resolve(given: Mapping[str, Any], file: Path | None = None, kind: type[Kind] = Settings) -> Kind:  # type: ignore[assignment]
-    """`given` wins over `DISTRIB_*` variables, which win over the file."""
+    """Checked settings, in which `given` wins over `DISTRIB_*` variables, and those over the file."""
     variables = _variables()
     from_file = {name: value for name, value in read_file(file).items() if name not in variables} if file else {}
     return checked({**from_file, **given}, kind)

@@ -58,7 +58,8 @@ class Scaler:
     def __init__(self, page_format: PageFormat, scales: Scales, ranges: Ranges | None, spaces: Spaces) -> None:
         """If the environment has scales of its own, only the ranges are kept."""
         self.scales, self.ranges = scales, copy.deepcopy(ranges) or Ranges.unseen(len(scales))
-        self._format, self._fits = page_format, not spaces.own_scales
+        self._format = page_format
+        self._fits = not spaces.own_scales
         self._is_modest = spaces.for_each_entry([part.modest for part in spaces.parts])
         if not self._fits:
             self.ranges.first_lows[:] = scales.centres - _TYPICAL_DEVIATIONS * scales.spreads
@@ -108,7 +109,7 @@ class Scaler:
         return True
 
     def _fit(self, entries: Entries, samples: Numbers, centres: Numbers, spreads: Numbers) -> None:
-        """Medians, so that an outlier or a sentinel such as 1e9 does not flatten the rest of an input.
+        """Fits these entries by medians, so that an outlier such as 1e9 does not flatten the rest of an input.
 
         Samples that lie on the centre are left out of the spread, so a rare 0/1 input gets 1, and is not blown up.
         """
@@ -165,13 +166,13 @@ class Scaler:
         return np.where(np.isfinite(samples), samples, np.float32(np.nan))
 
     def _planes(self, pages: Pages) -> NDArray[Any]:
-        """[pages, frames, planes of a frame, pixels]."""
+        """The pages' images as [pages, frames, planes of a frame, pixels]."""
         frames = pages["frames"]
         return frames.reshape(*frames.shape[:2], self.scales.planes // self._format.stack, -1)
 
 
 def _finite_extremes(values: NDArray[Any], axis: int | tuple[int, ...]) -> tuple[Numbers, Numbers]:
-    """Over the pages first, whose long rows NumPy reduces fast, and then over `axis` of a page."""
+    """The least and the greatest finite values, over the pages, which NumPy reduces fast, and then over `axis`."""
     lows, highs = values.min(axis=0, keepdims=True), values.max(axis=0, keepdims=True)
     if not (np.isfinite(lows).all() and np.isfinite(highs).all()):
         finite = np.where(np.isfinite(values), values, np.nan)
@@ -180,12 +181,12 @@ def _finite_extremes(values: NDArray[Any], axis: int | tuple[int, ...]) -> tuple
 
 
 def _deviations(samples: Numbers, centres: Numbers) -> Numbers:
-    """NaN for a sample that lies on its centre."""
+    """Each sample's distance from its centre, or NaN if it lies on the centre."""
     deviations = np.abs(samples - centres)
     return np.where(deviations > 0, deviations, np.float32(np.nan))
 
 
 def _quantiles(samples: Numbers, share: float) -> Numbers:
-    """One of each column's own values that are not NaN, or NaN if it has none."""
+    """A quantile of each column, which is one of its values and leaves NaNs out. NaN if it has no other."""
     counts = np.count_nonzero(~np.isnan(samples), axis=0)
     return np.sort(samples, axis=0)[(share * np.maximum(counts - 1, 0)).astype(np.intp), np.arange(len(counts))]

@@ -101,7 +101,7 @@ class Study:
 
 
 def train(loaded: Loaded, options: ReadOptions, settings: MarketSettings) -> Path:
-    """Gives the run's folder. With several folds, it holds a run for each."""
+    """Trains every fold, and gives the run's folder. With several folds, that holds a run for each."""
     study = Study.of(loaded, options, settings)
     for number in range(study.folds):
         study.test_tape(loaded.books, number)  # too few rows are refused now, not after the training

@@ -42,7 +42,7 @@ class _Output:
             return
 
     def flush(self) -> None:
-        """`write` has done it."""
+        """Does nothing, since every write is flushed at once."""
 
 
 class Display:
@@ -132,7 +132,7 @@ class Reminder:
 
 
 def _knobs(status: Status) -> list[tuple[str, str]]:
-    """A frozen knob has a star. The gates are left out until they have a market to act on."""
+    """Each knob's name and value, with a star if it is frozen. The gates are left out unless there is a market."""
     values = isv.named(status.isv)
     idle_gates = values["gated_share"] == isv.ABSENT
     return [

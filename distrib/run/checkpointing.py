@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from distrib.errors import DistribError
+from distrib.errors import DistribError, WorkerFailed
 from distrib.monitoring.display import Reminder
 from distrib.pending import Call, WorkerLost, WorkerSilent, first_ready
 from distrib.run.plan import Plan
@@ -80,7 +80,7 @@ class Checkpointing:
     def save_last(self, state: TrainingState) -> None:
         """Waits for the checkpoint of a run that is ending. If the replay cannot be had, the state alone is kept."""
         saved, reminder = False, Reminder(self._log.display, "the replay to be saved")
-        with suppress(Interrupted):  # the writer is lost, and a run that is stopping starts no other
+        with suppress(Interrupted, WorkerFailed):  # the writer is lost, and no other may be started
             self._await_refill(reminder, lambda: None)
             self.begin(state)  # one that was under way is older, so it is never committed
             saved = self.poll(_SILENT_SECONDS)

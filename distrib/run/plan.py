@@ -82,7 +82,7 @@ class Plan:
         return Pace(self.settings.replay_ratio, self.settings.learning_starts)
 
     def shapes(self, default_pool_bytes: float) -> Shapes:
-        """Completed where the learner runs, as the default size of its pool depends on the device."""
+        """The learner's sizes. It asks for them itself, since the default size of its pool depends on its device."""
         settings, page_format = self.settings, self.actor.page_format
         page_bytes = pool_page_bytes(page_format)
         pool_bytes = settings.pool_mb * 1e6 if settings.pool_mb else default_pool_bytes
@@ -97,7 +97,7 @@ class Plan:
 
 
 def for_slow_steps(settings: Settings, resources: Resources, in_process: bool) -> Settings:
-    """A process for each environment, so that they step side by side, and updates from early on.
+    """Settings for a slow environment: a process for each copy, so that they step side by side, and early updates.
 
     These become the run's stored settings, so that a resume does not depend on the clock again.
     """
@@ -110,7 +110,7 @@ def for_slow_steps(settings: Settings, resources: Resources, in_process: bool) -
 
 
 def evaluation_copies(settings: Settings, episodes: int, timing: Timing) -> int:
-    """No more than the actors have, if the user has said how many those are: there may be few licences."""
+    """How many copies an evaluation uses: no more than the actors, if the user set those, as licences may be few."""
     allowed = settings.envs_per_actor * (settings.actors or 1) if settings.envs_per_actor else MOST_COPIES
     return 1 if timing.is_slow else max(1, min(episodes, allowed, MOST_COPIES))
 
@@ -123,7 +123,7 @@ def make_plan(
     timing: Timing | None = None,
     in_process: bool = False,
 ) -> Plan:
-    """A run `in_process` has the sizes of one with a single actor, and so its weights."""
+    """Sizes a run, or refuses one that cannot fit. `in_process`, it has the sizes and so the weights of one actor."""
     if settings.device == "cuda" and resources.gpus < 1:
         raise DistribError("The device is 'cuda', but there is no free GPU. Use --device cpu, or run `distrib doctor`.")
     wants_gpu = settings.device != "cpu" and resources.gpus >= 1

@@ -159,7 +159,8 @@ class Schedule:
         with self._timed("learning"):
             if self.learner.train():
                 self._readings.append((actor, self.learner.backend.read()))
-                self._paying, self.steps = None, self.learner.steps
+                self._paying = None
+                self.steps = self.learner.steps
         self.deliver(_READINGS_IN_FLIGHT)
 
     def _admit(self, rollout: Pending[Chunk]) -> None:

@@ -14,7 +14,9 @@ from distrib.storage.checkpoints import Checkpoint, TrainingState
 
 class CheckpointWriter:
     def __init__(self, network: Network, page_format: PageFormat, striping: Striping) -> None:
-        self._network, self._format, self._striping = network, page_format, striping
+        self._network = network
+        self._format = page_format
+        self._striping = striping
 
     def save(self, parent: Path, record: TrainingState, shards: Sequence[Link]) -> Path | None:
         """Reads the shards while training goes on, oldest page first, ahead of the pages that replace them.

@@ -41,7 +41,7 @@ class Description:
         return Description(it.name, it.findable, settings, it.spaces, it.recipe, it.modules)
 
     def environment(self, instead: str | Factory | None) -> Environment:
-        """A run may name the user's own module, as the command line did, but none of Python's."""
+        """Finds the run's environment again. Its name may import a module of the user's, but none of Python's own."""
         if instead is not None:
             return find(instead)
         module = re.split(r"[./]", self.env.strip().rpartition(":")[0].removeprefix("./"))[0]
@@ -82,7 +82,7 @@ class RunFolder:
                 number += 1
 
     def fold(self, number: int) -> "RunFolder":
-        """A walk-forward run is a folder of runs."""
+        """The folder of one fold, counted from 0, of a run that walks forward."""
         return RunFolder(self.path / f"fold-{number + 1}")
 
     def first_run(self) -> "RunFolder":
@@ -147,7 +147,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees the lock when its holder dies, however it dies."""
+        """Keeps other writers out. The system frees the lock when its holder dies, however it dies."""
         lock = FileLock(self._lock)
         with writing(self._lock):
             try:
@@ -190,7 +190,7 @@ class RunFolder:
 
 
 def _check_is_text(path: Path) -> None:
-    """A run's path goes into its metrics, its summary and its report, which can hold only text."""
+    """Refuses a path that is not UTF-8, since it goes into the metrics and the report, which hold only text."""
     if re.search("[\ud800-\udfff]", str(path)):
         raise DistribError(f"The path {str(path)!a} has bytes that are not UTF-8. Give another --out.")
 
