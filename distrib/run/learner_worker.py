@@ -59,7 +59,7 @@ class LearnerReport:
 
 
 class LearnerWorker:
-    """The learner's worker. It is started by `open`, `connect`, `fill_pool` until that gives False, and `seat_actors`."""
+    """The learner, which is started by `open`, `connect`, `fill_pool` until that gives False, and `seat_actors`."""
 
     def __init__(self) -> None:
         self._held = ExitStack()
