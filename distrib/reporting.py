@@ -62,7 +62,7 @@ def _inputs(folder: RunFolder, spaces: Spaces) -> Inputs | str:
     """The inputs' scales and ranges in the newest checkpoint, or why there are none."""
     if not any(part.scaled for part in spaces.parts):
         return "This run fits no scales: it is of format 1, or its inputs need none."
-    for checkpoint in checkpoints.usable(folder.checkpoints, lambda *_: None, verify=lambda _: None):
+    for checkpoint in checkpoints.unverified(folder.checkpoints):
         with suppress(DistribError):  # damaged, or a live run has just removed it
             record = checkpoint.record()
             if ranges := record.ranges:
@@ -75,7 +75,7 @@ def _sample(folder: RunFolder) -> Sample | str:
     """The best policy and some observations for it, or why there are none."""
     problem = "There is no checkpoint with a replay yet, so there are no observations to show it at."
     # Only one piece of a replay is read, as the whole may be gigabytes. Its own checksum is still checked.
-    for checkpoint in checkpoints.usable(folder.checkpoints, lambda *_: None, verify=lambda _: None):
+    for checkpoint in checkpoints.unverified(folder.checkpoints):
         try:
             pages = next(checkpoint.replay(), None)
         except DistribError as error:  # damaged, or a live run has just removed it

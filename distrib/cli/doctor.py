@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 
 from distrib import isv
-from distrib.cluster import choice
 from distrib.cluster.base import Placement
+from distrib.cluster.connection import connected
 from distrib.errors import DistribError
 from distrib.learner import devices
 from distrib.learner.backend import Shapes, State
@@ -33,7 +33,7 @@ def checks() -> Iterator[Check]:
     yield _learner_check("CPU", devices.cpu())
     gpus = 0.0
     try:
-        with choice.opened(in_process=False, looks_for_gpu=True) as cluster:
+        with connected() as cluster:
             free = cluster.resources()
             worker = cluster.spawn(_Idle, (), Placement(), timeout=60)
             worker.started().result()

@@ -2,16 +2,9 @@
 
 import ctypes
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import cloudpickle
-
-from distrib.cluster.base import Cluster
-from distrib.cluster.in_process import InProcess
-
-Pause = Callable[[], None]
 
 
 def why_not_ray(cargo: Any) -> str | None:
@@ -26,18 +19,6 @@ def why_not_ray(cargo: Any) -> str | None:
         if is_a_task_with_no_cpus_to_spare():
             return "This is a Ray task with no CPUs to spare for workers."
     return None
-
-
-@contextmanager
-def opened(in_process: bool, looks_for_gpu: bool, pause: Pause = lambda: None) -> Iterator[Cluster]:
-    """`pause` is called while Ray starts, and may raise to stop waiting for it."""
-    if in_process:
-        yield InProcess(looks_for_gpu)
-    else:
-        from distrib.cluster.connection import connected
-
-        with connected(pause) as cluster:
-            yield cluster
 
 
 def own_address() -> str:

@@ -64,9 +64,8 @@ def _prepare_start(starting: ExitStack, folder: Path) -> dict[str, Any]:
     # There is no use for the autoscaler, or for more of the agent than Ray's minimal install has.
     _patch(starting, "node", "Node.start_monitor", _do_nothing)
     _patch(starting, "utils", "get_dashboard_dependency_error", ImportError)
-    if (
-        os.name == "posix"
-    ):  # `timeout` signals our whole process group, and Ray must outlast that until the run is saved
+    # `timeout` signals our whole process group, and Ray must outlast that until the run is saved.
+    if os.name == "posix":
         _patch(starting, "services", "ConsolePopen", partial(subprocess.Popen, process_group=0))
     if _patch(starting, "node", "Node.start_api_server", _do_nothing):
         return {}

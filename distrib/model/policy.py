@@ -20,7 +20,7 @@ from distrib.model.acting import Actions, Head, greedy, legal_under
 from distrib.model.argmax import Mask, support
 from distrib.model.convolution import Convolutions
 from distrib.model.gates import allowed_actions
-from distrib.model.network import Network, Outputs, Parameters
+from distrib.model.network import Network, Outputs
 from distrib.model.scales import Scales
 from distrib.model.snapshot import Snapshot
 from distrib.model.spaces import Image, Part, Spaces
@@ -68,11 +68,8 @@ class Policy:
         return greedy(outputs, support(isv, self._network.atoms), legal, self._head) + self._spaces.first_action
 
     def _outputs(self, inputs: NDArray[Any]) -> Outputs:
-        return self._network.forward(self._parameters, self._snapshot.scales.apply(inputs))
-
-    @property
-    def _parameters(self) -> Parameters:
-        return self._network.parameters(self._snapshot.weights)
+        parameters = self._network.parameters(self._snapshot.weights)
+        return self._network.forward(parameters, self._snapshot.scales.apply(inputs))
 
     def _with_head(self, head: Head) -> "Policy":
         return Policy(self._spaces, self._network, self._snapshot, head)

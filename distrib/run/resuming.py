@@ -33,7 +33,7 @@ def starting_point(parent: Path, log: RunLog) -> tuple[TrainingState | None, Che
 
 def check_fits(folder: RunFolder, plan: Plan) -> None:
     """Refuses a settings.json whose fixed settings have been edited, since the checkpoints keep the real ones."""
-    if newest := next(checkpoints.usable(folder.checkpoints, lambda *_: None, verify=lambda _: None), None):
+    if newest := next(checkpoints.unverified(folder.checkpoints), None):
         stored = {
             "page_steps": newest.page_format.steps,
             "hidden": newest.network.hidden,

@@ -10,6 +10,8 @@ from typing import Any
 from distrib.actors.actor import Actor
 from distrib.cluster import choice
 from distrib.cluster.base import CannotTravel, Cluster
+from distrib.cluster.connection import connected
+from distrib.cluster.in_process import InProcess
 from distrib.envs.environment import Environment
 from distrib.errors import DistribError, NoCuda
 from distrib.monitoring.display import Display, Reminder
@@ -86,14 +88,13 @@ class _Session:
                 reminder.tick()
 
             try:
-                with choice.opened(in_process=False, looks_for_gpu=True, pause=pause) as cluster:
+                with connected(pause) as cluster:
                     return self._run_on(cluster, log, stop)
             except CannotTravel as error:
                 reason = str(error)
         if reason:
             self._tell(_IN_PROCESS.format(reason))
-        with choice.opened(in_process=True, looks_for_gpu=self.settings.device != "cpu") as cluster:
-            return self._run_on(cluster, log, stop)
+        return self._run_on(InProcess(looks_for_gpu=self.settings.device != "cpu"), log, stop)
 
     def _run_on(self, cluster: Cluster, log: RunLog, stop: StopRequest) -> Summary:
         resources, is_first_try = cluster.resources(), True

@@ -194,6 +194,11 @@ def usable(
             yield checkpoint
 
 
+def unverified(parent: Path) -> Iterator[Checkpoint]:
+    """The checkpoints whose manifests are sound, newest first. Their other files are checked only when read."""
+    return usable(parent, on_damage=lambda *_: None, verify=lambda _: None)
+
+
 def _numbered(parent: Path) -> list[Path]:
     return sorted((path for path in parent.glob("*") if path.name.isdecimal()), key=lambda path: -int(path.name))
 
