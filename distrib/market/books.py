@@ -1,9 +1,12 @@
 """Order books through time: what every reader returns, and what the simulator trades on."""
 
-from dataclasses import dataclass, fields, replace
+import hashlib
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 from numpy.typing import NDArray
+
+_BY_LEVEL = ("bid_prices", "ask_prices", "bid_sizes", "ask_sizes")
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,12 @@ class Books:
     bid_sizes: NDArray[np.float64]  # if the data has no sizes: one level, of infinite size
     ask_sizes: NDArray[np.float64]
     halted: NDArray[np.bool_]  # [rows]
+    # [rows, columns], the file's columns that the user named. NaN only before a column's first value.
+    features: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 0)))
+
+    def __post_init__(self) -> None:
+        if not self.features.shape[1]:
+            object.__setattr__(self, "features", np.empty((len(self), 0)))
 
     def __len__(self) -> int:
         return len(self.times)
@@ -32,8 +41,19 @@ class Books:
         return not (np.isinf(self.bid_sizes[:, 0]).any() or np.isinf(self.ask_sizes[:, 0]).any())
 
     def tradable(self) -> NDArray[np.bool_]:
-        """Marks the rows where both sides are there, they neither cross nor lock, and trading is not halted."""
-        return (self.bid_prices[:, 0] < self.ask_prices[:, 0]) & ~self.halted
+        """Marks the rows where the best bid is below the best ask, trading is not halted, and no feature is NaN."""
+        return (self.bid_prices[:, 0] < self.ask_prices[:, 0]) & ~self.halted & ~np.isnan(self.features).any(axis=1)
 
     def rows(self, span: slice) -> "Books":
         return replace(self, **{field.name: getattr(self, field.name)[span] for field in fields(self)})
+
+    def best_levels(self, levels: int) -> "Books":
+        return replace(self, **{name: getattr(self, name)[:, :levels] for name in _BY_LEVEL})
+
+    def fingerprint(self) -> str:
+        """A hash of the times, the best level, the halts and any features. Runs store it, so it must not change."""
+        digest = hashlib.sha256()
+        best = (getattr(self, name)[:, 0] for name in _BY_LEVEL)
+        for values in (self.times, *best, self.halted, self.features):
+            digest.update(np.nan_to_num(values).tobytes())
+        return digest.hexdigest()

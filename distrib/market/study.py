@@ -1,8 +1,7 @@
 """A market run: which books it was given and how they are split, kept in its folder so that all can be made again."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +39,7 @@ class Study:
         seen = np.flatnonzero(books.tradable()[: folds(len(books), settings.folds)[-1].validation.stop])
         probes = seen[np.unique(np.linspace(0, len(seen) - 1, min(_PROBES, len(seen))).round().astype(int))]
         probed = tuple(books.times[probes].tolist()), tuple(_mids(books, probes).tolist())
-        return Study(files, options, market_for(books, settings), settings.folds, _fingerprint(books), *probed)
+        return Study(files, options, market_for(books, settings), settings.folds, books.fingerprint(), *probed)
 
     @staticmethod
     def stored_in(folder: RunFolder) -> tuple["Study", int]:
@@ -62,7 +61,7 @@ class Study:
 
     def books(self) -> Books:
         books = read_books([Path(file) for file in self.files], self.options).books
-        if _fingerprint(books) != self.fingerprint:
+        if books.fingerprint() != self.fingerprint:
             raise DistribError(
                 f"{self.source} has changed since this run was trained, so its spans are no longer the same."
             )
@@ -141,11 +140,3 @@ def describe_files(files: Sequence[str | Path]) -> str:
 
 def _mids(books: Books, rows: np.ndarray) -> np.ndarray:
     return (books.bid_prices[rows, 0] + books.ask_prices[rows, 0]) / 2
-
-
-def _fingerprint(books: Books) -> str:
-    digest = hashlib.sha256()
-    for field in fields(books):
-        values = getattr(books, field.name)
-        digest.update(np.nan_to_num(values[:, 0] if values.ndim > 1 else values).tobytes())
-    return digest.hexdigest()

@@ -108,7 +108,7 @@ def assemble(arrays: Mapping[str, NDArray[Any]], price_scale: float) -> tuple[Bo
     if holes:
         notes.append(f"Quotes beyond an empty level are left out, on {holes:,} sides of books.")
     halted = arrays.get("halted", np.zeros(len(arrays["time"]), bool))
-    books = Books(arrays["time"], prices[0], prices[1], sizes[0], sizes[1], halted)
+    books = Books(arrays["time"], prices[0], prices[1], sizes[0], sizes[1], halted, arrays["features"])
     if 2 * (books.bid_prices[:, 0] > books.ask_prices[:, 0]).sum() > len(books):
         notes.append("Most bids are above their asks. If the columns are swapped, name them with --column.")
     return books, notes

@@ -39,12 +39,6 @@ def read(
     return found
 
 
-def carry_forward(prices: Levels) -> Levels:
-    """Fills each blank in prices [rows, 1] with the last price, for feeds that leave an unchanged side blank."""
-    rows = np.where(np.isnan(prices[:, 0]), 0, np.arange(len(prices)))
-    return prices[np.maximum.accumulate(rows)]
-
-
 def mark_empty(prices: Levels, sizes: Levels) -> int:
     """Empties each level from the first empty one outwards. Counts the rows that lose quotes by it."""
     empty = np.isnan(prices) | ~(sizes > 0)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from distrib.errors import DistribError, suggestion
 from distrib.market.readers import dbn
-from distrib.market.readers.spellings import BOOK_ROLES, NAMES, book_role, squashed
+from distrib.market.readers.options import ReadOptions
+from distrib.market.readers.spellings import BOOK_ROLES, NAMES, bare, book_role, squashed
 from distrib.market.readers.table import Table
 
 _BOOK_TICKER = "update_id best_bid_price best_bid_qty best_ask_price best_ask_qty transaction_time event_time"
@@ -29,6 +30,7 @@ class Layout:
     other: dict[str, int]  # the position of each role in NAMES that is present
     vendor: str | None = None
     notes: tuple[str, ...] = ()
+    features: tuple[int, ...] = ()
 
     @property
     def levels(self) -> int:
@@ -36,10 +38,11 @@ class Layout:
 
     def columns(self) -> list[int]:
         book = (column for columns in self.book.values() for column in columns)
-        return list(dict.fromkeys([*self.other.values(), *book]))
+        return list(dict.fromkeys([*self.other.values(), *book, *self.features]))
 
 
-def find(table: Table, given: Mapping[str, str]) -> Layout:
+def find(table: Table, options: ReadOptions) -> Layout:
+    given = options.columns
     names = list(table.names)
     notes = []
     if not any(names) and not {"time", "bid", "ask"} <= given.keys():
@@ -48,7 +51,7 @@ def find(table: Table, given: Mapping[str, str]) -> Layout:
     keys = [squashed(name) for name in names]
     if {"tsevent", "orderid"} <= set(keys) and "bidpx00" not in keys:
         raise dbn.wrong_schema(table.path, "mbo")
-    chosen = {_role(role): _position(table, role, str(name)) for role, name in given.items()}
+    chosen = {_role(role): _position(table, f"--column {role}", str(name)) for role, name in given.items()}
     # A column that a flag has claimed has no other role.
     names = ["" if column in chosen.values() else name for column, name in enumerate(names)]
     vendor = _vendor(table, keys)
@@ -60,7 +63,22 @@ def find(table: Table, given: Mapping[str, str]) -> Layout:
         book = {side: columns[:1] for side, columns in book.items()}
         if unread := [name for name in names if re.search("bid|ask", name.lower()) and not book_role(name)]:
             notes.append(f"If '{unread[0]}' holds sizes, pass --column bid_size=NAME --column ask_size=NAME.")
-    return Layout(book, other, vendor, tuple(notes))
+    return Layout(book, other, vendor, tuple(notes), feature_columns(table, options.features))
+
+
+def feature_columns(table: Table, features: Sequence[str]) -> tuple[int, ...]:
+    columns: list[int] = []
+    for name in features:
+        column, *others = _named(table, "--feature", name)
+        if others:
+            raise DistribError(
+                f"{table.path}: columns {column + 1} and {others[0] + 1} could each be --feature {name}. "
+                "Give the position of one instead."
+            )
+        if column in columns:
+            raise DistribError(f"--feature names {table.title(column)} of {table.path} twice.")
+        columns.append(column)
+    return tuple(columns)
 
 
 def _usual_names(table: Table) -> list[str]:
@@ -96,18 +114,20 @@ def _role(role: str) -> tuple[str, int]:
     )
 
 
-def _position(table: Table, role: str, name: str) -> int | None:
+def _position(table: Table, flag: str, name: str) -> int | None:
     """The index of the column that a --column flag names, or None if the flag says that no column has the role."""
-    if not name:
-        return None
+    return _named(table, flag, name)[0] if name else None
+
+
+def _named(table: Table, flag: str, name: str) -> list[int]:
+    """The column at a position, or those with a name: as typed, else in any case, else with any punctuation."""
     if name.isdecimal() and 1 <= int(name) <= len(table.names):
-        return int(name) - 1
-    for names in (list(table.names), [known.lower() for known in table.names]):
-        for spelling in (name, name.lower()):
-            if spelling in names:
-                return names.index(spelling)
+        return [int(name) - 1]
+    for spelled in (str.strip, str.lower, bare):
+        if spelled(name) and (found := [at for at, known in enumerate(table.names) if spelled(known) == spelled(name)]):
+            return found
     raise DistribError(
-        f"{table.path} has no column '{name}' for --column {role}.{suggestion(name, table.names)} {_listed(table)}"
+        f"{table.path} has no column '{name}' for {flag}.{suggestion(name, table.names)} {_listed(table)}"
     )
 
 

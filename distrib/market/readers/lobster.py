@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distrib.errors import DistribError
-from distrib.market.readers import delimited, depth, instruments, layout, streams
+from distrib.market.readers import delimited, depth, features, instruments, layout, streams
 from distrib.market.readers.book_file import Arrays, BookFile, assemble, gather
 from distrib.market.readers.numbers import Numbers
 from distrib.market.readers.options import ReadOptions
@@ -109,11 +109,12 @@ def _levels(table: Table, options: ReadOptions) -> tuple[Arrays, list[int]]:
             raise DistribError(f"{table.path} has {width} columns, and a LOBSTER book file has 4 a level.")
         roles = ("ask", "ask_size", "bid", "bid_size")
         columns = {role: list(range(first, width, 4)) for first, role in enumerate(roles)}
-    found = layout.Layout(columns, {})
+    found = layout.Layout(columns, {}, features=layout.feature_columns(table, options.features))
     numbers = Numbers(options.decimal)
 
     def parse(batch: Batch) -> Arrays:
-        return depth.read(batch, columns, numbers, NO_PRICE)
+        arrays = depth.read(batch, columns, numbers, NO_PRICE)
+        return arrays | {"features": features.read(batch, found.features, numbers)}
 
     return gather(table, found.columns(), parse, found.levels, options.skip_bad_rows)
 

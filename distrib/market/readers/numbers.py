@@ -105,5 +105,11 @@ class Numbers:
         return values
 
 
+def carry_forward(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Fills each NaN in values [rows, columns] with the last number above it, where there is one."""
+    rows = np.where(np.isnan(values), 0, np.arange(len(values))[:, None])
+    return np.take_along_axis(values, np.maximum.accumulate(rows), axis=0)
+
+
 def _floats(cells: pa.Array) -> NDArray[np.float64]:
     return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

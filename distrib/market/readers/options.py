@@ -33,8 +33,12 @@ class ReadOptions:
     time_zone: str | None = _flag("Zone of times that state none, such as America/New_York; by default UTC")
     decimal: str | None = _flag("The decimal mark: point or comma")
     price_scale: float | None = _flag("What stored prices are divided by, such as 10000")
+    features: tuple[str, ...] = _flag("Numeric columns to read beside the books, by name or position", ())
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "features", tuple(self.features))  # JSON gives a list
+        if not all(name.strip() for name in self.features):
+            raise DistribError("--feature needs the name of a column.")
         for name, choices in CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 raise DistribError(f"--{name.replace('_', '-')} is one of {', '.join(choices)}, not '{value}'.")

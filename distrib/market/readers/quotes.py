@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from distrib.errors import DistribError
-from distrib.market.readers import depth, layout
+from distrib.market.readers import depth, features, layout
 from distrib.market.readers.book_file import Arrays, BookFile, assemble, gather
 from distrib.market.readers.instruments import Selector, SymbolAbsent, from_name
-from distrib.market.readers.numbers import Numbers
+from distrib.market.readers.numbers import Numbers, carry_forward
 from distrib.market.readers.options import ReadOptions
 from distrib.market.readers.spellings import squashed
 from distrib.market.readers.table import Batch, Table, matches
@@ -21,7 +21,7 @@ _BINANCE_NAME = re.compile(r"(?i)(\w+)-bookTicker-.*")
 
 
 def read(table: Table, options: ReadOptions) -> BookFile:
-    found = layout.find(table, options.columns)
+    found = layout.find(table, options)
     other = found.other
     named = None if "symbol" in other else from_name(table.path, _BINANCE_NAME, options.symbol)
     if options.symbol and other.keys() & {"symbol", "instrument_id"}:
@@ -37,6 +37,7 @@ def read(table: Table, options: ReadOptions) -> BookFile:
         if not len(batch):
             return {}
         arrays: Arrays = {"time": clock.read(batch), **depth.read(batch, found.book, numbers)}
+        arrays["features"] = features.read(batch, found.features, numbers)
         if event_clock:  # event times are only counted, so their faults go to a throwaway batch
             arrays["event_time"] = event_clock.read(Batch(table, batch.cells, batch.lines))
         if "update_id" in other:
@@ -58,7 +59,7 @@ def read(table: Table, options: ReadOptions) -> BookFile:
     if not arrays:
         raise DistribError(f"{table.path} has no rows.")
     if found.vendor == "metatrader":
-        arrays |= {side: depth.carry_forward(arrays[side]) for side in ("bid", "ask")}
+        arrays |= {side: carry_forward(arrays[side]) for side in ("bid", "ask")}
     books, notes = assemble(arrays, options.price_scale or _price_scale(table, found, arrays))
     for side, prices in (("bid", books.bid_prices), ("ask", books.ask_prices)):
         if np.isnan(prices[:, 0]).all():

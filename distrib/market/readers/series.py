@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from distrib.market.readers import limits, lobster
 from distrib.market.readers.book_file import time_text
 from distrib.market.readers.formats import read_file
 from distrib.market.readers.instruments import SymbolAbsent, listed
+from distrib.market.readers.numbers import carry_forward
 from distrib.market.readers.options import ReadOptions
 
 _DATA = re.compile(r"(?i).*\.(csv|tsv|txt|parquet|pq|dbn|gz|zstd?|zip)")
@@ -94,7 +95,21 @@ def read_books(paths: Sequence[Path], options: ReadOptions) -> Loaded:
     if any(part.books.levels > levels for part in parts):
         notes.append(f"{shallowest.paths[-1]} has a depth of {levels}, so the other files are cut to that.")
     files = tuple(path for part in parts for path in part.paths)
-    return Loaded(_joined(parts, levels), skipped, tuple(notes), files)
+    books = _joined(parts, levels)
+    books = replace(books, features=carry_forward(books.features))
+    notes += _late_features(books, options.features, files[-1])
+    return Loaded(books, skipped, tuple(notes), files)
+
+
+def _late_features(books: Books, names: Sequence[str], last_file: Path) -> list[str]:
+    """Notes on the features that start blank. Nothing earlier can fill those rows, and nothing later may."""
+    notes = []
+    for name, blanks in zip(names, np.isnan(books.features).sum(axis=0), strict=True):
+        if blanks == len(books):
+            raise DistribError(f"--feature {name} is blank in every row, up to the end of {last_file}.")
+        if blanks:
+            notes.append(f"--feature {name} has no value in the first {blanks:,} rows, so they are not traded on.")
+    return notes
 
 
 def _joined(parts: Sequence[_Part], levels: int) -> Books:
@@ -109,5 +124,5 @@ def _joined(parts: Sequence[_Part], levels: int) -> Books:
             raise DistribError(f"Only one of {names} has sizes. Leave it out, or ignore sizes: --column bid_size=")
     if len(parts) == 1:
         return parts[0].books
-    columns = ([getattr(part.books, field.name) for part in parts] for field in fields(Books))
-    return Books(*(np.concatenate([a[:, :levels] if a.ndim == 2 else a for a in arrays]) for arrays in columns))
+    cut = [part.books.best_levels(levels) for part in parts]
+    return Books(*(np.concatenate([getattr(books, field.name) for books in cut]) for field in fields(Books)))

@@ -29,9 +29,14 @@ _KIND = "(?:(?P<size>size|siz|sz|qty|quantity|amount|amt|volume|vol|q|v)s?|price
 _BOOK = [re.compile(form) for form in (_SIDE + _KIND, _KIND + _SIDE, "(?P<side>[ab])(?:(?P<size>[qvs])|px?)")]
 
 
+def bare(name: str) -> str:
+    """A column's name in lower case, without punctuation."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
 def squashed(name: str) -> str:
     """A column's name in lower case, without punctuation or a unit in brackets."""
-    return re.sub(r"\(.*\)|\[\D*\]|[\W_]", "", name.lower())
+    return bare(re.sub(r"\(.*\)|\[\D*\]", "", name))
 
 
 def book_role(name: str) -> tuple[str, int | None] | None:
