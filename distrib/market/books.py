@@ -24,10 +24,14 @@ class Books:
     halted: NDArray[np.bool_]  # [rows]
     # [rows, columns], the file's columns that the user named. NaN only before a column's first value.
     features: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 0)))
+    # [rows], a code that changes where a continuous future rolls to another contract. Left out, it never changes.
+    contracts: NDArray[np.uint32] = field(default_factory=lambda: np.empty(0, np.uint32))
 
     def __post_init__(self) -> None:
         if not self.features.shape[1]:
             object.__setattr__(self, "features", np.empty((len(self), 0)))
+        if len(self.contracts) != len(self) and not self.contracts.any():
+            object.__setattr__(self, "contracts", np.zeros(len(self), np.uint32))
 
     def __len__(self) -> int:
         return len(self.times)
@@ -44,6 +48,10 @@ class Books:
         """Marks the rows where the best bid is below the best ask, trading is not halted, and no feature is NaN."""
         return (self.bid_prices[:, 0] < self.ask_prices[:, 0]) & ~self.halted & ~np.isnan(self.features).any(axis=1)
 
+    def rolls(self) -> NDArray[np.intp]:
+        """The first row of each contract after the first."""
+        return np.flatnonzero(np.diff(self.contracts)) + 1
+
     def rows(self, span: slice) -> "Books":
         return replace(self, **{field.name: getattr(self, field.name)[span] for field in fields(self)})
 
@@ -51,9 +59,9 @@ class Books:
         return replace(self, **{name: getattr(self, name)[:, :levels] for name in _BY_LEVEL})
 
     def fingerprint(self) -> str:
-        """A hash of the times, the best level, the halts and any features. Runs store it, so it must not change."""
+        """A hash of the times, the best level, the halts, and any features and rolls. Runs store it."""
         digest = hashlib.sha256()
         best = (getattr(self, name)[:, 0] for name in _BY_LEVEL)
-        for values in (self.times, *best, self.halted, self.features):
+        for values in (self.times, *best, self.halted, self.features, self.rolls()):
             digest.update(np.nan_to_num(values).tobytes())
         return digest.hexdigest()

@@ -26,7 +26,7 @@ class Tape:
     feature_names: tuple[str, ...]
     labels: NDArray[np.uint8]  # the bin of the mid's coming move, from 1; 0 where a gap or the span's end hides it
     fill_books: Rows  # the book that an order meets, or NO_BOOK if a gap or the end comes first
-    close_books: Rows  # the first book after a gap, or the span's last, if this step reaches it; else NO_BOOK
+    close_books: Rows  # the first book after a gap, or the contract's or span's last, if reached; else NO_BOOK
 
     book_times: NDArray[np.int64]  # [books]
     prices: Numbers  # [books, BUY or SELL, levels]: the asks and the bids. An empty level repeats the one before
@@ -54,10 +54,12 @@ def make_tape(books: Books, timing: Timing, terms: Terms, levels: int, skip: int
     times = books.times[tradable]
     last = len(tradable) - 1
     after_gaps = np.flatnonzero(np.diff(times) > timing.gap) + 1
-    decisions, fills, ends, closing = _schedule(times, timing, after_gaps)
+    contract_lasts = np.append(np.flatnonzero(np.diff(books.contracts[tradable])), last)
+    decisions, fills, ends, closing = _schedule(times, timing, after_gaps, contract_lasts)
 
     if delay is not None:
-        latest = np.append(after_gaps, last)[np.searchsorted(after_gaps, decisions, side="right")]
+        closes = np.union1d(after_gaps, contract_lasts)
+        latest = closes[np.searchsorted(closes, decisions, side="right")]
         delayed = np.minimum(np.searchsorted(times, times[decisions] + delay, side="right"), latest)
         fills = np.where(fills <= last, delayed, fills)
 
@@ -97,24 +99,33 @@ def make_tape(books: Books, timing: Timing, terms: Terms, levels: int, skip: int
     )
 
 
-def _schedule(times: NDArray[np.int64], timing: Timing, after_gaps: Rows) -> tuple[Rows, Rows, Rows, NDArray[np.bool_]]:
+def _schedule(
+    times: NDArray[np.int64], timing: Timing, after_gaps: Rows, contract_lasts: Rows
+) -> tuple[Rows, Rows, Rows, NDArray[np.bool_]]:
     """Returns each decision's row, its fill's row, its step's last row, and whether that step closes the position.
 
     A decision waits until an order of the one before could have filled. So no order is ever pending when the
     agent looks, and nothing that it sees can show a fill early.
+
+    A contract's last book ends a stretch as the span's last book does, so no position is held through a roll.
     """
     count = len(times)
     rows = np.arange(len(times))
     fills = np.searchsorted(times, times + timing.latency, side="right")
     due = np.searchsorted(times, times + timing.interval) if timing.interval else rows + timing.every
     next_gap = np.append(after_gaps, count)[np.searchsorted(after_gaps, rows, side="right")]
-    following = np.minimum(np.maximum(due, fills), np.minimum(next_gap, count - 1))
+    contract_last = contract_lasts[np.searchsorted(contract_lasts, rows)]
+    following = np.minimum(np.maximum(due, fills), np.minimum(next_gap, contract_last))
 
     chain = []
     row = 0
-    while row < count - 1:
-        chain.append(row)
-        row = following.item(row)
+    for last in contract_lasts.tolist():
+        while row < last:
+            chain.append(row)
+            row = following.item(row)
+        row = last + 1
     decisions = np.array(chain, np.intp)
     ends, next_gap, fills = following[decisions], next_gap[decisions], fills[decisions]
-    return decisions, np.where(fills < next_gap, fills, count), ends, (ends == next_gap) | (ends == count - 1)
+    contract_last = contract_last[decisions]
+    fills = np.where((fills < next_gap) & (fills <= contract_last), fills, count)
+    return decisions, fills, ends, (ends == next_gap) | (ends == contract_last)
