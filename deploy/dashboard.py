@@ -74,7 +74,16 @@ def _run_variable() -> dict[str, Any]:
 def _sections() -> dict[str, list[Panel]]:
     sections = {
         "Learning": [
-            _readings("Return", "episode_return", "eval_return", "eval_standard_error"),
+            _readings("Return", "episode_return", "eval_return", "eval_standard_error", "episode_standard_error"),
+            _readings("Episode length", "mean_episode_length"),
+            Panel(
+                "Your measures",
+                "Means of the numbers in the last info of training and evaluation episodes",
+                tuple(
+                    Line(f"{kind} {{{{key}}}}", f"max by (key) (distrib_{kind}_measure{_OF_RUN})")
+                    for kind in ("episode", "eval")
+                ),
+            ),
             *map(_signal, ("value_loss", "td_error", "mean_q", "ppo_loss")),
             _readings("Steps", "steps"),
             _readings("Updates", "updates"),

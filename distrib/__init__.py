@@ -4,10 +4,29 @@ The names exported here, and the command line, are the public interface. Every s
 Importing this package, or loading a policy, imports neither Ray nor CuPy.
 """
 
-from distrib.api import resume, train
+from distrib.actors.evaluation import Evaluation
+from distrib.api import evaluate, export, history, report, resume, retune, train
 from distrib.errors import DistribError
 from distrib.model.policy import Policy, load_policy
+from distrib.run.callback import Progress
 from distrib.settings import Settings
 from distrib.storage.summary import Summary
+from distrib.tables import History
 
-__all__ = ["DistribError", "Policy", "Settings", "Summary", "load_policy", "resume", "train"]
+__all__ = [
+    "DistribError",
+    "Evaluation",
+    "History",
+    "Policy",
+    "Progress",
+    "Settings",
+    "Summary",
+    "evaluate",
+    "export",
+    "history",
+    "load_policy",
+    "report",
+    "resume",
+    "retune",
+    "train",
+]

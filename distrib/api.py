@@ -1,34 +1,186 @@
-"""The Python front door. Ray is imported only when a run that uses it starts."""
+"""The Python front door. Each function imports what it needs, and Ray only when a run that uses it starts."""
+
+from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import Any
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from distrib.actors.evaluation import Evaluation
+from distrib.errors import DistribError
+from distrib.model.policy import Policy
+from distrib.run.callback import Callback, is_in_a_callback
 from distrib.settings import Settings, resolve
 from distrib.storage.summary import Summary
+from distrib.tables import History
+
+if TYPE_CHECKING:
+    from distrib.envs.environment import Given
+
+Run = str | os.PathLike[str] | Summary  # a run's folder, or what `train` returned
+Arguments = Mapping[str, Any] | None
 
 
-def train(env: str | Callable[..., Any], settings: Settings | None = None, **changes: Any) -> Summary:
-    """Trains on a Gymnasium id, on `module:callable`, or on a function that makes an environment.
+def train(
+    env: Given,
+    settings: Settings | None = None,
+    *,
+    env_kwargs: Arguments = None,
+    eval_env: Given | None = None,
+    eval_env_kwargs: Arguments = None,
+    init_from: Run | Policy | None = None,
+    callback: Callback | None = None,
+    seeds: int | None = None,
+    **changes: Any,
+) -> Summary:
+    """Trains an agent. Other keywords are settings, and win over `settings`.
 
-    Keywords are settings, and win over `settings`.
+    env: a Gymnasium id, `module:callable`, a function that makes an environment, or an instance. An instance runs in
+        this process, is left open, and is evaluated only at the end unless there is an `eval_env`.
+    env_kwargs: arguments for making `env`. They are stored with the run.
+    eval_env, eval_env_kwargs: where evaluations are played. With `eval_env_kwargs` alone, that is `env`, made with
+        these on top of `env_kwargs`.
+    init_from: a run, a policy file or a policy, whose weights the run starts from, with a fresh replay.
+    callback: is given a `Progress` at each evaluation, and about once a second between them. If it returns False, the
+        run saves everything and ends. If it raises, the run does the same, and then raises that again.
+    seeds: how many seeds to train side by side, counting on from `seed`. The summary is then of them all.
     """
     from distrib.envs.environment import find
-    from distrib.run import session
+    from distrib.playing import policy_in
+    from distrib.run import session, side_by_side
 
     resolved: Settings = resolve({**(settings.model_dump() if settings else {}), **changes})
-    return session.start(find(env), resolved)
+    _check_callback(callback)
+    policy = None if init_from is None else policy_in(_source(init_from))
+    environment = find(env, arguments=env_kwargs)
+    if eval_env is None and eval_env_kwargs:
+        eval_env, eval_env_kwargs = env, {**(env_kwargs or {}), **eval_env_kwargs}
+    if eval_env is not None and not (eval_env is env and environment.lent_copies and not eval_env_kwargs):
+        environment = environment.evaluated_on(find(eval_env, arguments=eval_env_kwargs))
+    if seeds is not None:
+        return side_by_side.start(environment, resolved, seeds, callback, policy)
+    return session.start(environment, resolved, callback=callback, init_from=policy)
 
 
-def resume(run: str | os.PathLike[str], *, env: str | Callable[..., Any] | None = None, **changes: Any) -> Summary:
-    """Continues a run from its newest sound checkpoint. Keywords change its settings; `steps` is the total."""
-    from distrib.run import session
+def resume(
+    run: Run,
+    *,
+    env: Given | None = None,
+    env_kwargs: Arguments = None,
+    eval_env: Given | None = None,
+    eval_env_kwargs: Arguments = None,
+    callback: Callback | None = None,
+    **changes: Any,
+) -> Summary:
+    """Continues a run, or each of several seeds, from its newest sound checkpoint.
+
+    Other keywords change its settings; `steps` is the total. An environment is needed only if the run cannot make its
+    own again, as with a lambda or an instance. Its arguments go on top of the stored ones.
+    """
+    from distrib.envs.environment import find
+    from distrib.run import session, side_by_side
     from distrib.storage.folder import RunFolder
 
-    folder = RunFolder(run)
-    description = folder.first_run().description()
+    _check_callback(callback)
+    folder = RunFolder(_path(run))
+    seeds = folder.seeds()
+    description = (seeds[0] if seeds else folder.first_run()).description()
     if description.recipe is not None:
         from distrib.market import study
 
+        if callback or env_kwargs or eval_env is not None or eval_env_kwargs:
+            raise DistribError("A market run takes no callback, and no other environment or arguments.")
         return study.resume(folder, changes)
-    return session.resume(folder, changes, description.environment(env))
+    environment = description.origin.find(env, env_kwargs)
+    if description.eval_origin or eval_env_kwargs:
+        origin = description.eval_origin or description.origin
+        if eval_env is None and callable(env) and origin.env == description.env and "<lambda>" not in origin.env:
+            eval_env = env  # one function, with other arguments
+        environment = environment.evaluated_on(origin.find(eval_env, eval_env_kwargs, "eval_env"))
+    elif eval_env is not None and eval_env is not env:
+        environment = environment.evaluated_on(find(eval_env))
+    return (side_by_side if seeds else session).resume(folder, changes, environment, callback)
+
+
+def evaluate(
+    run_or_policy: Run | Policy,
+    env: Given | None = None,
+    episodes: int | None = None,
+    *,
+    env_kwargs: Arguments = None,
+    seed: int = 0,
+    final: bool = False,
+    max_steps: int | None = None,
+    video: str | os.PathLike[str] | None = None,
+) -> Evaluation:
+    """Plays a run's best policy, the policy in a file, or a policy, greedily.
+
+    env, env_kwargs: by default those of the run's own evaluations.
+    episodes: by default 100, or as many as two minutes allow.
+    final: plays the run's final policy, and not its best.
+    max_steps: a cap on an episode's steps.
+    video: a .gif or .mp4 file, to which an episode with this seed is written.
+    """
+    from distrib.playing import evaluated
+
+    evaluation, notices = evaluated(_source(run_or_policy), env, episodes, env_kwargs, seed, final, max_steps, video)
+    for notice in notices:
+        warnings.warn(notice, stacklevel=2)
+    return evaluation
+
+
+def history(run: Run) -> History:
+    """The training episodes, the evaluations and the metrics of a run, which may still be going."""
+    from distrib.reporting import read_history
+
+    return read_history(_path(run))
+
+
+def export(run_or_policy: Run | Policy, path: str | os.PathLike[str], *, final: bool = False) -> Path:
+    """Writes a run's best or `final` policy, or a policy, as an ONNX model that takes raw observations."""
+    from distrib.model.export import export_onnx
+    from distrib.playing import policy_in
+
+    return export_onnx(policy_in(_source(run_or_policy), final), Path(path))
+
+
+def report(
+    *runs: Run, out: str | os.PathLike[str] | None = None, env: Given | None = None, tensorboard: bool = False
+) -> Path:
+    """Writes one HTML page: on how a run went, or on how several runs or seeds compare.
+
+    out: by default report.html in the run's folder, or comparison.html beside the first of several.
+    env: where to film the agent, if the run cannot make its own environment again.
+    tensorboard: also writes each run's TensorBoard logs, to its folder `tensorboard`.
+    """
+    from distrib.reporting import report_on
+
+    return report_on([_path(run) for run in runs], None if out is None else Path(out), env, tensorboard)
+
+
+def retune(run: Run, /, **changes: Any) -> None:
+    """Changes a bound or a target, or freezes or frees a knob, in a run that another thread or process is training."""
+    from distrib.monitoring.display import Display, Reminder
+    from distrib.storage import requests
+    from distrib.storage.folder import RunFolder
+
+    if is_in_a_callback.get():
+        raise DistribError("A run waits for its callback, so it cannot answer `retune` from there. Use a thread.")
+    requests.ask(RunFolder(_path(run)), changes, Reminder(Display(0, quiet=False), "the run to answer").tick)
+
+
+def _path(run: Run) -> Path:
+    if not isinstance(run, str | os.PathLike | Summary):
+        raise DistribError(f"Give a run's folder, or the summary that `train` returned, not a {type(run).__name__}.")
+    return run.run if isinstance(run, Summary) else Path(run)
+
+
+def _source(run_or_policy: Run | Policy) -> Path | Policy:
+    return run_or_policy if isinstance(run_or_policy, Policy) else _path(run_or_policy)
+
+
+def _check_callback(callback: Callback | None) -> None:
+    if callback is not None and not callable(callback):
+        raise DistribError(f"The callback must be a function of one argument, not a {type(callback).__name__}.")

@@ -1,24 +1,43 @@
 """Reading a run folder, live or not, for its report and its TensorBoard logs."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from distrib.envs.environment import Given
 from distrib.errors import DistribError
 from distrib.files import read_json
 from distrib.model.policy import load_policy
 from distrib.model.spaces import Spaces
 from distrib.monitoring.report.distributions import Sample
 from distrib.monitoring.report.inputs import Inputs, inputs
-from distrib.monitoring.report.traces import evaluation_traces, metric_traces
 from distrib.monitoring.report.training import Training, write_training
 from distrib.monitoring.tensorboard import write_events
+from distrib.monitoring.traces import evaluation_traces, metric_traces
 from distrib.storage import checkpoints
+from distrib.storage.episode_log import read_episodes
 from distrib.storage.folder import RunFolder, lasting
 from distrib.storage.lines import read_lines
+from distrib.tables import History, history_of
 
 _SAMPLED_ROWS = 512
+
+
+def read_history(run: Path) -> History:
+    folder = RunFolder(run)
+    folder.description()  # refuses a folder that is no run
+    evaluations, metrics = evaluation_traces(read_lines(folder.events)), metric_traces(read_lines(folder.metrics))
+    return history_of(read_episodes(folder.episodes), evaluations, metrics)
+
+
+def report_on(runs: Sequence[Path], out: Path | None, env: Given | None, tensorboard: bool) -> Path:
+    (run,) = runs
+    path = write_report(run, out)
+    if tensorboard:
+        write_tensorboard(run, None)
+    return path
 
 
 def write_report(run: Path, out: Path | None = None) -> Path:
@@ -43,8 +62,9 @@ def write_report(run: Path, out: Path | None = None) -> Path:
 def write_tensorboard(run: Path, out: Path | None = None) -> Path:
     """Writes a folder for `tensorboard --logdir`, by default RUN/tensorboard."""
     folder = RunFolder(run)
-    folder.description()  # refuses a folder that is no run
-    path = lasting(out) if out else folder.path / "tensorboard"
+    path = lasting(out) if out else folder.tensorboard
+    if folder.description().settings.tensorboard and path == folder.tensorboard and _state(folder) == "running":
+        return path  # the run itself keeps it up to date
     write_events(path, metric_traces(read_lines(folder.metrics)), evaluation_traces(read_lines(folder.events)))
     return path
 

@@ -141,6 +141,7 @@ class _Settings(BaseSettings):
         description="Whether saved policies are greedy by Q, by the policy head, or by the one that evaluates better",
     )
 
+    tensorboard: bool = Field(False, description="Write TensorBoard logs to RUN/tensorboard as the run goes")
     metrics_port: int = Field(0, ge=0, le=65_535, description="Port for Prometheus; 0 takes a free one")
     metrics_host: str = Field("127.0.0.1", description="Address that the metrics port binds")
     discovery_dir: Path | None = Field(

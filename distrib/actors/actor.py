@@ -44,7 +44,6 @@ class Actor:
         self._rng = np.random.default_rng(seed)
         self._by_policy = spec.by_policy(index)
         self._wandering = Wandering(spec.rungs(index))
-        self._tally = Tally(spec.envs)
         self._gate = environment.gate()
         self._ended = np.zeros(spec.envs, bool)  # whose episodes ended in the latest step
         self._resetting = self._ended  # the next step only resets these
@@ -54,6 +53,8 @@ class Actor:
             self._envs = opened.enter_context(closing(environment.make(spec.envs)))
             self._see(self._envs.reset(env_seed))
             opened.pop_all()
+        # A market's info is for its gate, and holds no measure of the user's.
+        self._tally = Tally(spec.envs) if spec.spaces.trading else Tally(spec.envs, self._envs.measures)
         self._writer = PageWriter(spec.page_format, self._by_policy, self._observations, self._legal)
 
     def rollout(self, snapshot: Snapshot, pages_per_env: int) -> Chunk:
@@ -64,7 +65,8 @@ class Actor:
                 self._step(parameters, snapshot)
         pages = self._writer.take(count)
         steps = int(np.count_nonzero(pages["valid"]))
-        return Chunk(pages, replace(self._tally.take(), steps=steps, **self._gate.take_sums()))
+        behaviour = replace(self._tally.take(), steps=steps, **self._gate.take_sums())
+        return Chunk(pages, behaviour, self._tally.take_episodes(steps))
 
     def close(self) -> None:
         self._envs.close()

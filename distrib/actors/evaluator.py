@@ -13,11 +13,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from distrib.actors.evaluation import Episodes, Evaluation
-from distrib.envs.batch import Batch
+from distrib.actors.evaluation import Evaluation, Played, is_precise
+from distrib.envs.batch import Batch, Step
 from distrib.envs.copies import Copies
 from distrib.envs.environment import Environment
 from distrib.envs.generators import GlobalGenerators
+from distrib.episodes import Episodes
 from distrib.model.acting import Actions, Head, pick
 from distrib.model.argmax import Mask
 from distrib.model.policy import Policy
@@ -61,11 +62,38 @@ class Result:
     rival: Evaluation | None = None
 
 
+class _Round:
+    """The sums of one episode in each copy of a batch."""
+
+    def __init__(self, batch: Batch, max_steps: int) -> None:
+        self._batch = batch
+        self._max_steps = max_steps
+        self._episodes = Episodes(
+            np.zeros(batch.count, np.int64), np.zeros(batch.count), np.zeros(batch.count, np.int64)
+        )
+        self._capped = np.zeros(batch.count, bool)
+
+    def add(self, step: Step, counts: Mask) -> Mask:
+        """Adds the step of the copies for which it `counts`, and marks those whose episodes it ends."""
+        episodes = self._episodes
+        episodes.returns[counts] += np.nan_to_num(step.rewards[counts], posinf=0, neginf=0)
+        episodes.lengths[counts] += 1
+        ended = counts & (step.ended | (episodes.lengths >= self._max_steps))
+        if ended.any():
+            self._capped |= ended & ~step.ended
+            for key, values in self._batch.measures(ended).items():
+                episodes.measures.setdefault(key, episodes.measure(key))[ended] = values
+        return ended
+
+    def first(self, count: int) -> Played:
+        return Played(self._episodes[:count], int(self._capped[:count].sum()))
+
+
 class Evaluator:
     def __init__(self, environment: Environment, copies: int = 20, max_steps: int | None = None) -> None:
         """The copies of the environment are made when they are first needed, and kept until `close`."""
         self._environment = environment
-        self._copies = min(copies, MOST_COPIES)
+        self._copies = environment.lent_copies or min(copies, MOST_COPIES)
         self._max_steps = max_steps or environment.time_limit or STEP_CAP
         self._batch: Batch | None = None
         self._work: Work[Result] | None = None
@@ -116,7 +144,7 @@ class Evaluator:
         played = {}
         for head in request.heads:
             played[head] = yield from self._first_episodes(request.policy._with_head(head), request.seed, request)
-        head = max(played, key=lambda head: played[head].returns.mean())
+        head = max(played, key=lambda head: played[head].mean)
         episodes = played[head]
         policy = request.policy._with_head(head)
         seed = request.seed
@@ -127,22 +155,22 @@ class Evaluator:
             episodes = yield from self._first_episodes(policy, seed, request)
         episodes, random_play = yield from self._until_precise(policy, episodes, seed, thoroughness.seconds)
         rival = None
-        if thoroughness.rival and thoroughness.rival_mean > episodes.returns.mean():
+        if thoroughness.rival and thoroughness.rival_mean > episodes.mean:
             seconds = max(thoroughness.seconds, request.patience)
             rival = self._summed_up(
                 (yield from self._play(thoroughness.rival._act_encoded, seed, len(episodes), seconds))
             )
         return Result(head, self._summed_up(episodes), random_play, rival)
 
-    def _first_episodes(self, policy: Policy, seed: int, request: Request) -> Work[Episodes]:
+    def _first_episodes(self, policy: Policy, seed: int, request: Request) -> Work[Played]:
         if self._environment.play:
             total, steps = self._environment.play(policy)
-            return Episodes(np.array([total]), np.array([steps]), np.array([False]))
+            return Played(Episodes(np.array([steps]), np.array([total]), np.array([steps])))
         return (yield from self._play(policy._act_encoded, seed, request.episodes, request.patience))
 
     def _until_precise(
-        self, policy: Policy, episodes: Episodes, seed: int, seconds: float
-    ) -> Work[tuple[Episodes, Evaluation | None]]:
+        self, policy: Policy, episodes: Played, seed: int, seconds: float
+    ) -> Work[tuple[Played, Evaluation | None]]:
         """Adds episodes until the policy's mean is precise, or the time runs out.
 
         Each round adds half as many again, of the policy or of random play, whichever is less sure. Returns the
@@ -159,7 +187,7 @@ class Evaluator:
         wandered = yield from self._play(wander, random_seed, count, _RANDOM_SHARE * seconds, finishes_one=False)
         while len(wandered) and len(episodes) < MOST_EPISODES and (left := deadline - self._clock()) > 0:
             own, random_play = self._summed_up(episodes), self._summed_up(wandered)
-            if len(episodes) >= _FEWEST_FOR_AN_ERROR and own.is_precise_beside(random_play):
+            if len(episodes) >= _FEWEST_FOR_AN_ERROR and is_precise(own, random_play):
                 break
             is_noisier = (random_play.standard_error or 0) > 1.5 * (own.standard_error or math.inf)
             if is_noisier and len(wandered) < len(episodes):
@@ -170,29 +198,29 @@ class Evaluator:
                 episodes += yield from self._play(policy._act_encoded, seed + len(episodes), more, left)
         return episodes, self._summed_up(wandered) if len(wandered) else None
 
-    def _play(self, player: Player, seed: int, count: int, seconds: float, finishes_one: bool = True) -> Work[Episodes]:
+    def _play(self, player: Player, seed: int, count: int, seconds: float, finishes_one: bool = True) -> Work[Played]:
         """Plays `count` episodes, or fewer if the time runs out.
 
         An episode that is counted has been played to its end, and so has every one before it. Taking whichever end
         first would favour short ones.
         """
         started = self._clock()
-        rounds = [Episodes.zeros(0)]
+        rounds: list[Played] = []
         done = 0
         while done < count and (self._clock() - started < seconds or (finishes_one and not done)):
             rounds.append((yield from self._round(player, seed + done, count - done, started, seconds, finishes_one)))
             done += len(rounds[-1])
-        return Episodes(*(np.concatenate([getattr(it, name) for it in rounds]) for name in vars(rounds[0])))
+        return Played(Episodes.joined([it.episodes for it in rounds]), sum(it.capped for it in rounds))
 
     def _round(
         self, player: Player, seed: int, count: int, started: float, seconds: float, finishes_one: bool
-    ) -> Work[Episodes]:
+    ) -> Work[Played]:
         """Plays an episode in each copy. Once half the time is gone, copies that can step apart finish one by one."""
         assert self._batch
         batch = self._batch
         spaces = self._environment.spaces
         view = batch.reset(seed)
-        episodes = Episodes.zeros(batch.count)
+        round_ = _Round(batch, self._max_steps)
         count = min(count, batch.count)
         playing = np.arange(batch.count) < count
         actions = np.full(batch.count, spaces.first_action)
@@ -202,7 +230,7 @@ class Evaluator:
             first = int(playing.argmax())
             wanted = playing.copy()
             if spent > seconds and not finishes_one:
-                return episodes.first(first)
+                return round_.first(first)
             if not isinstance(batch, Copies):
                 wanted[:] = True  # they all step anyway, so they all need legal actions
             elif spent > seconds / 2:
@@ -213,13 +241,8 @@ class Evaluator:
             actions[wanted] = player(view.encoded(spaces)[wanted], view.legal(spaces)[wanted])
             step = batch.step(actions, wanted)
             view = step.restart or step.view
-            counts = playing & wanted
-            episodes.returns[counts] += np.nan_to_num(step.rewards[counts], posinf=0, neginf=0)
-            episodes.lengths[counts] += 1
-            playing &= ~step.ended
-            episodes.capped[playing & (episodes.lengths >= self._max_steps)] = True
-            playing &= ~episodes.capped
-        return episodes.first(count)
+            playing &= ~round_.add(step, playing & wanted)
+        return round_.first(count)
 
-    def _summed_up(self, episodes: Episodes) -> Evaluation:
-        return episodes.summed_up(int(episodes.lengths[0]) if self._environment.play else self._max_steps)
+    def _summed_up(self, episodes: Played) -> Evaluation:
+        return episodes.summed_up(int(episodes.episodes.lengths[0]) if self._environment.play else self._max_steps)

@@ -1,16 +1,21 @@
 """Keeping the sums about behaviour while an actor steps."""
 
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
 
 import numpy as np
 
+from distrib.episodes import Episodes, Measures
 from distrib.model.argmax import Mask
 from distrib.model.network import Floats
 from distrib.replay.pages import Behaviour
 
 
 class Tally:
-    def __init__(self, envs: int) -> None:
+    def __init__(self, envs: int, measures: Callable[[Mask], Measures] = lambda ended: {}) -> None:
+        self._measures = measures
+        self._steps = 0
+        self._episodes: list[Episodes] = []
         self._returns, self._lengths, self._discounted = np.zeros((3, envs))
         self._sums = asdict(Behaviour())
 
@@ -27,6 +32,7 @@ class Tally:
         rewards = np.where(valid & (np.abs(rewards) <= np.finfo(np.float32).max), rewards, 0)
         self._returns += rewards
         self._lengths += valid
+        self._steps += int(np.count_nonzero(valid))
         self._discounted = np.where(valid, gamma * self._discounted + rewards, self._discounted)
         sums["return_high"] = max(sums["return_high"], float(self._discounted.max()))
         sums["return_low"] = min(sums["return_low"], float(self._discounted.min()))
@@ -35,9 +41,19 @@ class Tally:
             sums["episode_returns"] += float(self._returns[ended].sum())
             sums["episode_squares"] += float(self._returns[ended] @ self._returns[ended])
             sums["episode_steps"] += float(self._lengths[ended].sum())
+            lengths = self._lengths[ended].astype(np.int64)
+            steps = np.full(len(lengths), self._steps)
+            self._episodes.append(Episodes(steps, self._returns[ended], lengths, self._measures(ended)))
             self._returns[ended] = self._lengths[ended] = self._discounted[terminated] = 0
 
     def take(self) -> Behaviour:
         """Returns the sums since the last call. `steps` is left at 0, as steps are counted in the pages."""
         behaviour, self._sums = Behaviour(**self._sums), asdict(Behaviour())
         return behaviour
+
+    def take_episodes(self, steps: int) -> Episodes:
+        """Returns the episodes that have ended since the last call, for a chunk that holds so many steps."""
+        episodes = Episodes.joined(self._episodes)
+        self._episodes = []
+        self._steps = 0
+        return replace(episodes, steps=np.minimum(episodes.steps, steps))

@@ -31,6 +31,15 @@ OtherEnv = Annotated[
     str | None,
     typer.Option("--env", metavar="ENV", help="The environment, if not the run's own name for it."),
 ]
+EnvArguments = Annotated[
+    list[str] | None,
+    typer.Option("--env-arg", metavar="KEY=VALUE", help="An argument for making the environment, such as size=5."),
+]
+EvalEnv = Annotated[str | None, typer.Option(metavar="ENV", help="Another environment, for evaluations.")]
+EvalEnvArguments = Annotated[
+    list[str] | None,
+    typer.Option("--eval-env-arg", metavar="KEY=VALUE", help="An argument for making the environment of evaluations."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -1,12 +1,10 @@
 """The commands that start, continue and use a run."""
 
 import json
-import math
 import sys
-from contextlib import closing
-from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +15,9 @@ from distrib.cli.options import (
     Assignments,
     Config,
     Device,
+    EnvArguments,
+    EvalEnv,
+    EvalEnvArguments,
     MetricsPort,
     OtherEnv,
     Out,
@@ -27,9 +28,7 @@ from distrib.cli.options import (
     StopAt,
     given,
 )
-from distrib.settings import parse_assignments, resolve
-
-_EPISODES, _PATIENCE = 100, 120  # of `eval` by default: episodes, and seconds
+from distrib.settings import Settings, parse_assignments, resolve
 
 app = typer.Typer(
     help="Fast distributional reinforcement learning that sets its own hyperparameters.",
@@ -39,12 +38,36 @@ app = typer.Typer(
 )
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"distrib {version('distrib')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def train(
     context: typer.Context,
     env: Annotated[str, typer.Argument(help="A Gymnasium id, or module:callable.", metavar="ENV")],
+    env_arguments: EnvArguments = None,
+    eval_env: EvalEnv = None,
+    eval_env_arguments: EvalEnvArguments = None,
+    init_from: Annotated[
+        Path | None, typer.Option(metavar="RUN|FILE", help="Start from this policy's weights, with a fresh replay.")
+    ] = None,
     steps: Steps = None,
     seed: Seed = None,
+    seeds: Annotated[
+        int | None, typer.Option(metavar="N", help="Train N seeds side by side, counting on from --seed.")
+    ] = None,
     out: Out = None,
     actors: Actors = None,
     shards: Shards = None,
@@ -55,7 +78,15 @@ def train(
     assignments: Assignments = None,
 ) -> None:
     """Train an agent."""
-    api.train(env, resolve(given(context), config))
+    api.train(
+        env,
+        resolve(given(context), config),
+        env_kwargs=_parsed(env_arguments),
+        eval_env=eval_env,
+        eval_env_kwargs=_parsed(eval_env_arguments),
+        init_from=init_from,
+        seeds=seeds,
+    )
 
 
 @app.command()
@@ -69,15 +100,21 @@ def resume(
     device: Device = None,
     metrics_port: MetricsPort = None,
     env: OtherEnv = None,
+    env_arguments: EnvArguments = None,
+    eval_env: EvalEnv = None,
+    eval_env_arguments: EvalEnvArguments = None,
     assignments: Assignments = None,
 ) -> None:
     """Continue a run from its newest sound checkpoint."""
-    api.resume(run, env=env, **given(context))
+    changes = given(context)
+    resolve({name: None for name in changes if name not in Settings.model_fields})  # refuses what is no setting
+    env_kwargs, eval_env_kwargs = _parsed(env_arguments), _parsed(eval_env_arguments)
+    api.resume(run, env=env, env_kwargs=env_kwargs, eval_env=eval_env, eval_env_kwargs=eval_env_kwargs, **changes)
 
 
 @app.command("eval")
 def evaluate(
-    run: Run,
+    run: Annotated[Path, typer.Argument(help="A run folder, or a policy file.", metavar="RUN")],
     episodes: Annotated[
         int | None,
         typer.Option(min=1, max=100_000, metavar="N", help="By default 100, or as many as two minutes allow."),
@@ -86,43 +123,28 @@ def evaluate(
     final: Annotated[bool, typer.Option("--final", help="Play the final policy, not the best.")] = False,
     max_steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="Cap on an episode's steps.")] = None,
     env: OtherEnv = None,
+    env_arguments: EnvArguments = None,
+    video: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an episode as a .gif or an .mp4.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Play a run's best policy. A market run plays its validation span."""
-    from distrib.actors.evaluator import Evaluator
-    from distrib.model.policy import load_policy
+    from distrib.actors.evaluation import statistics_of
+    from distrib.monitoring.display import named
     from distrib.monitoring.scores import Score
-    from distrib.run.plan import evaluation_copies
-    from distrib.storage.folder import RunFolder
+    from distrib.playing import evaluated
 
-    folder = RunFolder(run)
-    description = folder.description()
-    policy = load_policy(folder.final_policy if final else folder.path)
-    if description.recipe is None:
-        environment = description.environment(env)
-    else:
-        from distrib.market.study import Study
-
-        study, fold = Study.stored_in(folder)
-        environment = study.environment(study.books(), fold)
-    environment = environment.encoded_as(policy._spaces)
-    asked, settings = episodes or _EPISODES, description.settings
-    copies = evaluation_copies(settings, asked, environment.timing)
-    for notice in environment.notices:
+    result, notices = evaluated(run, env, episodes, _parsed(env_arguments), seed, final, max_steps, video)
+    for notice in notices + [f"Wrote {video}"] * bool(video):
         print(notice, file=sys.stderr)
-    with closing(Evaluator(environment, copies, max_steps or settings.eval_max_steps)) as evaluator:
-        result = evaluator.evaluate(policy, asked, seed, patience=math.inf if episodes else _PATIENCE)
-    if result.cap_notice:
-        print(result.cap_notice, file=sys.stderr)
-    if result.episodes < asked and not environment.play:
-        print(f"Time ran out after {result.episodes:,} episodes. With --episodes, all are played.", file=sys.stderr)
     if as_json:
-        print(json.dumps(asdict(result)))
-    else:
-        print(
-            f"Mean return {Score(result.mean_return, result.standard_error)} over {result.episodes} episodes "
-            f"(standard deviation {result.std_return:.3g}, from {result.min_return:.5g} to {result.max_return:.5g})"
-        )
+        print(json.dumps(statistics_of(result)))
+        return
+    print(
+        f"Mean return {Score(result.mean_return, result.standard_error)} over {result.episodes} episodes "
+        f"(standard deviation {result.std_return:.3g}, from {result.min_return:.5g} to {result.max_return:.5g})"
+    )
+    for key, mean in result.measures.items():
+        print("Mean", *named({key: mean}))
 
 
 @app.command("set")
@@ -134,43 +156,38 @@ def retune(
     ],
 ) -> None:
     """Change a bound or a target, or freeze or free a knob, in a live run."""
-    from distrib.monitoring.display import Display, Reminder
-    from distrib.storage import requests
-    from distrib.storage.folder import RunFolder
-
     changes = parse_assignments(assignments)
-    requests.ask(RunFolder(run), changes, Reminder(Display(0, quiet=False), "the run to answer").tick)
+    api.retune(run, **changes)
     print("Set " + ", ".join(f"{name}={value}" for name, value in changes.items()))
 
 
 @app.command()
 def export(
-    run: Run,
+    run: Annotated[Path, typer.Argument(help="A run folder, or a policy file.", metavar="RUN")],
     file: Annotated[Path, typer.Argument(metavar="FILE.onnx", help="Where to write the model.")],
     final: Annotated[bool, typer.Option("--final", help="Export the final policy, not the best.")] = False,
 ) -> None:
     """Write a run's best policy as ONNX."""
-    from distrib.model.export import export_onnx
-    from distrib.model.policy import load_policy
-    from distrib.storage.folder import RunFolder
-
-    folder = RunFolder(run)
-    folder.description()  # says what the folder is, if it is no run
-    print(f"Wrote {export_onnx(load_policy(folder.final_policy if final else folder.path), file)}")
+    print(f"Wrote {api.export(run, file, final=final)}")
 
 
 @app.command()
 def report(
-    run: Run,
-    out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="By default RUN/report.html.")] = None,
+    runs: Annotated[list[Path], typer.Argument(help="Run folders, or folders of seeds.", metavar="RUN...")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.html", help="By default RUN/report.html, or comparison.html beside several."),
+    ] = None,
+    env: OtherEnv = None,
     tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Also write RUN/tensorboard.")] = False,
 ) -> None:
-    """Write one HTML page on how a run went."""
-    from distrib.reporting import write_report, write_tensorboard
+    """Write one HTML page on how a run went, or on how several compare."""
+    from distrib.storage.folder import RunFolder
 
-    print(f"Wrote {write_report(run, out)}")
-    if tensorboard:
-        print(f"Wrote {write_tensorboard(run, None)}")
+    print(f"Wrote {api.report(*runs, out=out, env=env, tensorboard=tensorboard)}")
+    for folder in map(RunFolder, runs if tensorboard else ()):
+        for one in folder.seeds() or [folder]:
+            print(f"Wrote {one.tensorboard}")
 
 
 @app.command()
@@ -183,3 +200,9 @@ def doctor() -> None:
         print(f"{check.verdict:<5} {check.name:<9} {check.detail}", flush=True)
         failed |= check.verdict == "FAIL"
     raise typer.Exit(failed)
+
+
+def _parsed(assignments: list[str] | None) -> dict[str, Any]:
+    from distrib.envs.arguments import parse_arguments
+
+    return parse_arguments(assignments or ())

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from distrib.episodes import Measures
 from distrib.model.acting import legal_under
 from distrib.model.argmax import Mask
 from distrib.model.spaces import Spaces
@@ -67,6 +68,9 @@ class Batch(Protocol):
     def step(self, actions: NDArray[np.intp], wanted: Mask | None = None) -> Step:
         """Steps the environments. Those that are not `wanted` may be left as they are, to save time."""
 
+    def measures(self, which: Mask) -> Measures:
+        """The numbers in the `info` that these environments gave in the latest step."""
+
     def close(self) -> None: ...
 
 
@@ -76,19 +80,6 @@ def leaves(space: gym.Space[Any], path: Path = ()) -> Iterator[tuple[Path, gym.S
             yield from leaves(inner, (*path, key))
     else:
         yield path, space
-
-
-def nested(values: dict[Path, Any]) -> Any:
-    """Builds nested dicts from leaves that are keyed by their paths."""
-    if () in values:
-        return values[()]
-    root: dict[str | int, Any] = {}
-    for (*outer, last), value in values.items():
-        level = root
-        for key in outer:
-            level = level.setdefault(key, {})
-        level[last] = value
-    return root
 
 
 def layers_of(env: Any) -> list[Any]:

@@ -29,7 +29,7 @@ def check_arguments(factory: Callable[..., Any], name: str, given: Mapping[str, 
     except TypeError as error:
         raise DistribError(
             f"Cannot call {name} to make the environment: {error}. "
-            "Give a function that needs no arguments, such as `lambda: MyEnv(size=5)`."
+            "Give its arguments with --env-arg KEY=VALUE, or env_kwargs= in Python."
         ) from None
 
 

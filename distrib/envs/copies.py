@@ -1,7 +1,7 @@
 """Copies of a single environment, stepped one after another.
 
 Gymnasium's SyncVectorEnv does this too, but it merges every key of every `info` into arrays. That is slow, and it
-fails on a value whose length or type varies. Only the mask is read here.
+fails on a value whose length or type varies. Only the mask is read in every step.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,10 +12,12 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from distrib.envs import contract, masks
-from distrib.envs.batch import Path, Step, View, layers_of, leaves, nested
+from distrib.envs import contract, masks, measures
+from distrib.envs.batch import Path, Step, View, layers_of, leaves
+from distrib.episodes import Measures
 from distrib.errors import DistribError
 from distrib.model.argmax import Mask
+from distrib.model.spaces import nested
 
 _ONE_AT_A_TIME = (
     "If only one copy of this environment may exist at a time, "
@@ -24,8 +26,10 @@ _ONE_AT_A_TIME = (
 
 
 class Copies:
-    def __init__(self, envs: Sequence[gym.Env[Any, Any]]) -> None:
+    def __init__(self, envs: Sequence[gym.Env[Any, Any]], is_lent: bool = False) -> None:
+        """Environments that are lent stay open when this is closed."""
         self.envs = envs
+        self._is_lent = is_lent
         self.count = len(envs)
         self.layers = layers_of(envs[0])
         contract.check_distinct(list(envs))
@@ -34,6 +38,7 @@ class Copies:
         self._shapes = {path: space.shape for path, space in leaves(self.observation_space)}
         self._fetchers = [masks.fetcher(layers_of(env)) for env in envs]
         self._observations: list[Any] = [None] * self.count
+        self._infos: list[Any] = [{}] * self.count
         self._info_masks: list[Any] = [None] * self.count
         self._fetched_masks: list[Any] = [None] * self.count
         self._ended = np.zeros(self.count, bool)
@@ -85,10 +90,13 @@ class Copies:
         self._ended = terminated | truncated if wanted is None else np.where(wanted, terminated | truncated, ended)
         return Step(self._view(), rewards, terminated, truncated)
 
+    def measures(self, which: Mask) -> Measures:
+        return measures.in_infos([self._infos[place] for place in np.flatnonzero(which).tolist()])
+
     def close(self) -> None:
         """Closes every copy, even if one of them raises."""
         with ExitStack() as closing:
-            for env in self.envs:
+            for env in () if self._is_lent else self.envs:
                 closing.callback(env.close)
             self.envs = []
 
@@ -98,6 +106,7 @@ class Copies:
         A terminal state has no actions, so `action_masks()` need not work there, and is not called.
         """
         self._observations[place] = observation
+        self._infos[place] = info
         self._info_masks[place] = masks.in_info(info) if info else None
         if fetch := self._fetchers[place]:
             self._fetched_masks[place] = None if is_terminal else fetch()

@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,16 +11,21 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
 
+from distrib.envs.arguments import applied, as_text, blamed
 from distrib.envs.batch import Batch
+from distrib.envs.drawing import can_draw, drawing_maker
 from distrib.envs.gate import Gate
 from distrib.envs.generators import GlobalGenerators
 from distrib.envs.lookup import Factory, look_up, registering_modules
-from distrib.envs.making import check_callable, check_makes_new_ones, make_batch
+from distrib.envs.making import check_callable, check_makes_new_ones, lent, make_batch
 from distrib.envs.probe import Timing, probe
 from distrib.errors import DistribError
 from distrib.model.policy import Policy
 from distrib.model.spaces import Spaces
+
+Given = str | Factory | gym.Env[Any, Any] | VectorEnv[Any, Any, Any]  # the ways in which a user gives an environment
 
 _SILENT_SECONDS = 15
 _MASKS_IGNORED = (
@@ -45,37 +50,78 @@ class Environment:
     play: Callable[[Policy], tuple[float, int]] | None = None  # its own way to evaluate: a return, and the steps
     gate: Callable[[], Gate] = Gate  # makes one for each actor
     on_gpu: Callable[..., Any] | None = None  # makes an actor that runs on a GPU, from `Actor`'s other arguments
+    arguments: Mapping[str, str | None] = field(default_factory=dict)  # the user's, as a run stores them
+    make_drawn: Callable[[], Batch] | None = None  # makes a batch that draws pictures, if the environment can
+    lent_copies: int | None = None  # in the user's own instance, if that is all there is: `make` then gives just that
+    separate_evaluation: "Environment | None" = None
+
+    @property
+    def for_evaluation(self) -> "Environment":
+        return self.separate_evaluation or self
+
+    @property
+    def must_stay_in_process(self) -> bool:
+        return bool(self.lent_copies or self.for_evaluation.lent_copies)
+
+    @property
+    def is_busy_while_training(self) -> bool:
+        """Whether evaluations need the very instance that the actor steps."""
+        return bool(self.lent_copies) and self.separate_evaluation is None
+
+    def evaluated_on(self, other: "Environment | None") -> "Environment":
+        if other is None:
+            return self
+        if not other.fits(self.spaces):
+            raise DistribError(
+                f"The evaluation environment ({other.name}) has other spaces or masks than {self.name}: "
+                f"{other.spaces.outline} against {self.spaces.outline}."
+            )
+        return replace(self, separate_evaluation=other.encoded_as(self.spaces))
+
+    def fits(self, spaces: Spaces) -> bool:
+        """Whether a policy with these spaces can play here."""
+
+        def essence(it: Spaces) -> tuple[Any, ...]:
+            parts = {(part.path, part.shape, part.kind, part.counts, part.starts) for part in it.parts}
+            return parts, it.actions, it.first_action, it.trading
+
+        return essence(spaces) == essence(self.spaces) and spaces.masked <= self.spaces.masked
 
     def encoded_as(self, spaces: Spaces) -> "Environment":
         """This environment with the encoding, stack and masks of an earlier run, whatever would be chosen today."""
-
-        def outline(it: Spaces) -> tuple[Any, ...]:
-            parts = {(part.path, part.shape, part.kind, part.counts, part.starts) for part in it.parts}
-            return parts, it.actions, it.first_action
-
         own = self.spaces
-        if outline(spaces) != outline(own) or spaces.masked > own.masked:
-            raise DistribError(f"The spaces of {self.name} are not those that this run was trained on.")
+        if not self.fits(spaces):
+            raise DistribError(
+                f"The spaces of {self.name} are not those that this run was trained on: "
+                f"{own.outline} against {spaces.outline}."
+            )
         ignores_masks = own.masked > spaces.masked or own.mask_path != spaces.mask_path
-        return replace(self, spaces=spaces, notices=self.notices + (_MASKS_IGNORED.format(self.name),) * ignores_masks)
+        notices = self.notices + (_MASKS_IGNORED.format(self.name),) * ignores_masks
+        separate = self.separate_evaluation and self.separate_evaluation.encoded_as(spaces)
+        return replace(self, spaces=spaces, notices=notices, separate_evaluation=separate)
 
 
-def find(env: str | Factory, modules: Sequence[str] = ()) -> Environment:
-    """Takes a Gymnasium id, `module:id`, `module:callable` or a callable, and makes, plays and closes one copy."""
-    if isinstance(env, str):
-        name, source = env.strip(), look_up(env.strip(), modules)
-    elif callable(env):
-        name, source = f"{getattr(env, '__module__', '')}:{getattr(env, '__qualname__', 'env')}", env
-    else:
-        raise DistribError(f"Give an environment's id, or a function that makes one, not a {type(env).__name__}.")
+def find(env: Given, modules: Sequence[str] = (), arguments: Mapping[str, Any] | None = None) -> Environment:
+    """Takes a Gymnasium id, `module:id`, `module:callable`, a callable or an instance, and tries one copy out."""
+    name, arguments = name_of(env), arguments or {}
+    if not isinstance(arguments, Mapping) or not all(isinstance(key, str) for key in arguments):
+        raise DistribError("An environment's arguments are a dict whose keys are names, as in {'size': 5}.")
+    if isinstance(env, gym.Env | VectorEnv):
+        if arguments:
+            raise DistribError("An instance of an environment is made already, so it takes no env_kwargs.")
+        return _found_in(env, name)
+    plain = look_up(name, modules) if isinstance(env, str) else env
     findable = isinstance(env, str) or (
         "<" not in name and not name.startswith("__main__") and hasattr(env, "__qualname__")
     )
     try:
         with GlobalGenerators(0).installed(), _said_if_slow(name):
+            source = applied(plain, arguments, name)
             check_callable(source, name)
             started = time.perf_counter()
-            with closing(make_batch(source, 1)) as batch:
+            with blamed(arguments, name):
+                batch = make_batch(source, 1)
+            with closing(batch):
                 found = probe(batch, time.perf_counter() - started)
                 spec = source if isinstance(source, EnvSpec) else getattr(batch.layers[0], "spec", None)
             check_makes_new_ones(source, batch)
@@ -90,6 +136,39 @@ def find(env: str | Factory, modules: Sequence[str] = ()) -> Environment:
         modules=registering_modules(source) if isinstance(source, EnvSpec) and ":" not in name else (),
         timing=found.timing,
         notices=found.notices,
+        arguments=as_text(arguments),
+        make_drawn=drawing_maker(source) if can_draw(batch) else None,
+    )
+
+
+def name_of(env: Given) -> str:
+    if isinstance(env, str):
+        return env.strip()
+    if isinstance(env, gym.Env | VectorEnv):
+        spec = getattr(env.unwrapped, "spec", None)
+        return f"{spec.id if spec else type(env.unwrapped).__name__} (an instance)"
+    if callable(env):
+        return f"{getattr(env, '__module__', '')}:{getattr(env, '__qualname__', 'env')}"
+    raise DistribError(
+        f"Give an environment's id, a function that makes one, or a gymnasium.Env, not a {type(env).__name__}."
+    )
+
+
+def _found_in(instance: gym.Env[Any, Any] | VectorEnv[Any, Any, Any], name: str) -> Environment:
+    make = partial(lent, instance)
+    batch = make()
+    with GlobalGenerators(0).installed(), _said_if_slow(name):
+        found = probe(batch, 0)
+    return Environment(
+        name=name,
+        findable=False,
+        make=make,
+        spaces=found.spaces,
+        time_limit=getattr(instance.spec, "max_episode_steps", None),
+        timing=found.timing,
+        notices=found.notices,
+        make_drawn=make if can_draw(batch) else None,
+        lent_copies=batch.count,
     )
 
 

@@ -53,6 +53,14 @@ def look_up(name: str, modules: Sequence[str] = ()) -> Source:
     return spec
 
 
+def creator_of(source: Source) -> Any:
+    """The class or the function that makes the environment. An id that has only a vector environment gives that's."""
+    if not isinstance(source, EnvSpec):
+        return source
+    point = source.entry_point or source.vector_entry_point
+    return load_env_creator(point) if isinstance(point, str) else point
+
+
 def registering_modules(spec: EnvSpec) -> tuple[str, ...]:
     """The modules whose import may register this id in another process, the likeliest first.
 

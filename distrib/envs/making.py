@@ -13,7 +13,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from distrib.envs import atari, contract
 from distrib.envs.batch import Batch
 from distrib.envs.copies import Copies
-from distrib.envs.lookup import Factory, Source
+from distrib.envs.lookup import Factory, Source, creator_of
 from distrib.envs.vectors import Vector
 from distrib.errors import DistribError
 
@@ -30,12 +30,19 @@ def make_batch(source: Source, count: int) -> Batch:
         return Copies.made_by(partial(gym.make, source, disable_env_checker=True), count)
 
 
+def lent(instance: gym.Env[Any, Any] | VectorEnv[Any, Any, Any], count: int = 1) -> Batch:
+    """The user's own instance as a batch, whatever the `count`. Closing the batch leaves the instance open."""
+    if isinstance(instance, VectorEnv) and type(instance) is not SyncVectorEnv:
+        return Vector(instance, is_lent=True)
+    return Copies(instance.envs if isinstance(instance, SyncVectorEnv) else [instance], is_lent=True)
+
+
 def check_callable(source: Source, name: str) -> None:
     """Checks that `source` can be called with what distrib gives it, and makes a Gymnasium environment."""
     if not isinstance(source, EnvSpec):
         contract.check_arguments(source, name, {"num_envs": 1} if _makes_vectors(source) else {})
     elif not _has_own_vector(source) and not atari.shows_screen(source):
-        creator = _creator(source)
+        creator = creator_of(source)
         contract.check_arguments(creator, f"the entry point of {name}", source.kwargs)
         if inspect.isclass(creator) and not issubclass(creator, gym.Env):
             raise DistribError(f"The entry point of {name} is not a subclass of gymnasium.Env. Make it one.")
@@ -48,7 +55,7 @@ def check_makes_new_ones(source: Source, closed: Batch) -> None:
     """
     if not isinstance(closed, Copies) or (isinstance(source, EnvSpec) and atari.shows_screen(source)):
         return
-    if inspect.isclass(_creator(source)) and len(closed.layers) == 1:
+    if inspect.isclass(creator_of(source)) and len(closed.layers) == 1:
         return
     with ExitStack() as stack:
         second = None
@@ -87,10 +94,11 @@ def _has_own_vector(spec: EnvSpec) -> bool:
     ale-py's does not count: it does its own preprocessing, and cannot show the RAM.
     """
     point = spec.vector_entry_point
-    return point is not None and not spec.additional_wrappers and not str(point).startswith("ale_py")
-
-
-def _creator(source: Source) -> Any:
-    if not isinstance(source, EnvSpec):
-        return source
-    return load_env_creator(source.entry_point) if isinstance(source.entry_point, str) else source.entry_point
+    if point is None or spec.additional_wrappers or str(point).startswith("ale_py"):
+        return False
+    if spec.entry_point and spec.kwargs:  # the vector may lack an argument that a single environment takes
+        try:
+            inspect.signature(load_env_creator(point) if isinstance(point, str) else point).bind_partial(**spec.kwargs)
+        except (TypeError, ValueError):
+            return False
+    return True

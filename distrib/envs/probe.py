@@ -80,7 +80,7 @@ def probe(batch: Batch, seconds_to_make: float) -> Findings:
     start_seconds = seconds_to_make + time.perf_counter() - started
     playing_since = time.perf_counter()
     while len(durations) < _STEPS or (len(durations) < _MOST_STEPS and (seen.is_unsure or ending.is_unsure)):
-        actions = pick(rng.random((1, spaces.actions)), view.legal(seen.spaces)) + spaces.first_action
+        actions = pick(rng.random((batch.count, spaces.actions)), view.legal(seen.spaces)) + spaces.first_action
         with _with_traceback(), _explained(batch, spaces):
             before = time.perf_counter()
             step = batch.step(actions)
@@ -124,7 +124,7 @@ class _Seen:
         self._look(step.view, begins=self._is_resetting)
         if self.not_finite and not self._is_resetting:
             reward = None if np.isfinite(step.rewards[0]) else f"the reward is {step.rewards[0]:g}"
-            self.not_finite = reward or self.spaces.not_finite_in(step.view.observations, (1,))
+            self.not_finite = reward or self.spaces.not_finite_in(step.view.observations, (step.view.count,))
         self._is_resetting = bool(step.ended[0]) and step.restart is None
         if step.ended[0] and step.restart:
             self._look(step.restart, begins=True)
@@ -148,7 +148,7 @@ class _Seen:
         if self._stack and self.spaces.image:
             self._stack.add(encoded[0, : self.spaces.image.pixels], begins)
         for part in self.spaces.parts:
-            values = leaf(view.observations, part, (1,)).astype(np.float64).reshape(-1)
+            values = leaf(view.observations, part, (view.count,))[0].astype(np.float64).reshape(-1)
             self._lows[part] = np.fmin(self._lows.get(part, values), values)
             self._highs[part] = np.fmax(self._highs.get(part, values), values)
 
@@ -205,8 +205,9 @@ class _Ending:
             step = batch.step(actions)
         if not step.ended[0] or not np.array_equal(step.view.encoded(spaces), self._last):  # type: ignore[arg-type]
             return None
-        legal = np.flatnonzero(step.view.legal(spaces)[0])
-        return batch.step(legal[[choice % len(legal)]] + spaces.first_action).view.encoded(spaces).tobytes()
+        legal = step.view.legal(spaces)
+        actions = pick(legal.cumsum(axis=1) == choice % legal.sum(axis=1, keepdims=True) + 1, legal)
+        return batch.step(actions + spaces.first_action).view.encoded(spaces)[0].tobytes()
 
 
 @contextmanager

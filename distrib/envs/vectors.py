@@ -9,10 +9,12 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
-from distrib.envs import contract, masks
-from distrib.envs.batch import Step, View, layers_of, leaves, nested
+from distrib.envs import contract, masks, measures
+from distrib.envs.batch import Step, View, layers_of, leaves
+from distrib.episodes import Measures
 from distrib.errors import DistribError
 from distrib.model.argmax import Mask
+from distrib.model.spaces import nested
 
 _FINAL_KEYS = ("final_obs", "final_observation")
 
@@ -23,9 +25,12 @@ NOT_NEXT_STEP = (
 
 
 class Vector:
-    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+    def __init__(self, envs: VectorEnv[Any, Any, Any], is_lent: bool = False) -> None:
+        """Environments that are lent stay open when this is closed."""
         contract.check_spaces(envs, "single_observation_space", "single_action_space")
         self.envs = envs
+        self._is_lent = is_lent
+        self._info: Mapping[str, Any] = {}
         self.count = envs.num_envs
         self.layers = layers_of(envs)
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
@@ -42,6 +47,7 @@ class Vector:
         rewards = self._column(rewards, "reward", np.float64)
         terminated, truncated = self._column(terminated, "terminated", bool), self._column(truncated, "truncated", bool)
         view = self._view(observations, info)
+        self._info = view.info
         ended = terminated | truncated
         if self.mode is None:
             if any(key in info for key in _FINAL_KEYS):
@@ -59,8 +65,12 @@ class Vector:
             return Step(last, rewards, terminated, truncated, self._with_masks_kept(restart, last, ended))
         return Step(self._last_view(view, ended, truncated & ~terminated), rewards, terminated, truncated, view)
 
+    def measures(self, which: Mask) -> Measures:
+        return measures.in_vector_info(self._info, which)
+
     def close(self) -> None:
-        self.envs.close()
+        if not self._is_lent:
+            self.envs.close()
 
     def _view(self, observations: Any, info: Mapping[str, Any]) -> View:
         fetched = self._fetch() if self._fetch else None

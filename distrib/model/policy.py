@@ -6,7 +6,7 @@ import os
 import warnings
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
@@ -16,9 +16,11 @@ from numpy.typing import ArrayLike, NDArray
 from distrib import isv
 from distrib.errors import DistribError
 from distrib.files import FORMAT, versioned, write_atomically
+from distrib.isv import at
 from distrib.model.acting import Actions, Head, greedy, legal_under
-from distrib.model.argmax import Mask, support
+from distrib.model.argmax import Mask, expected_values, softmax, support
 from distrib.model.convolution import Convolutions
+from distrib.model.gaps import gap_penalties
 from distrib.model.gates import allowed_actions
 from distrib.model.network import Network, Outputs
 from distrib.model.scales import Scales
@@ -28,8 +30,19 @@ from distrib.model.spaces import Image, Part, Spaces
 BEST_FILE, FINAL_FILE = "policy.safetensors", "final-policy.safetensors"
 
 
+class Distribution(NamedTuple):
+    """For each action, the probabilities of the discounted returns that may follow it."""
+
+    returns: NDArray[np.float32]  # [atoms], in the environment's reward units
+    probabilities: NDArray[np.float32]  # [actions, atoms]
+
+
 class Policy:
-    """Maps an observation, as the environment gives it, to the greedy action."""
+    """Maps an observation, as the environment gives it, to the greedy action.
+
+    Wherever a method takes a mask, give `info["action_mask"]` or `env.action_masks()` if the environment has one.
+    A mask that is part of the observation is found there.
+    """
 
     def __init__(self, spaces: Spaces, network: Network, snapshot: Snapshot, head: Head) -> None:
         self._spaces = spaces
@@ -38,26 +51,68 @@ class Policy:
         self._head = head
 
     def act(self, observation: Any, action_mask: ArrayLike | None = None) -> int:
-        """The action to pass to `env.step`.
+        """The action to pass to `env.step`."""
+        return int(self._act_encoded(*self._read(observation, action_mask, ()))[0])
 
-        Give `info["action_mask"]` or `env.action_masks()` if the environment has one. A mask that is part of the
-        observation is found there.
+    __call__ = act
+
+    def act_batch(self, observations: Any, action_masks: ArrayLike | None = None) -> NDArray[Any]:
+        """An action for each of a list of observations, or of a batch as a vector environment gives it."""
+        observations, rows = self._spaces.as_batch(observations)
+        if not rows:
+            return np.zeros(0, np.intp)
+        return self._act_encoded(*self._read(observations, action_masks, (rows,)))
+
+    def values(self, observation: Any, action_mask: ArrayLike | None = None) -> NDArray[np.float32]:
+        """The expected discounted return after each action, [actions], in the environment's reward units.
+
+        Nothing is learned of an illegal action, so its value means nothing.
         """
+        returns, mass = self._beliefs(*self._read(observation, action_mask, ()))
+        return np.einsum("ai,ai->a", returns[0], mass[0])
+
+    def distribution(self, observation: Any, action_mask: ArrayLike | None = None) -> Distribution:
+        """The distributions whose means are `values`: they show an action's risk as well as its worth."""
+        returns, mass = self._beliefs(*self._read(observation, action_mask, ()))
+        grid = support(self._snapshot.isv, self._network.atoms) / self._snapshot.isv[at.reward_scale]
+        nearness = 1 - np.abs(returns[0, :, :, None].clip(grid[0], grid[-1]) - grid) / (grid[1] - grid[0])
+        return Distribution(grid, np.einsum("ai,aij->aj", mass[0], nearness.clip(0, 1)))
+
+    def reset(self) -> None:
+        """Call this when an episode begins. A policy with no memory has nothing to forget."""
+
+    def _read(
+        self, observations: Any, masks: ArrayLike | None, batch_shape: tuple[int, ...]
+    ) -> tuple[NDArray[Any], Mask]:
+        """Checks what a user has given, and returns the network's inputs and the legal actions."""
         spaces = self._spaces
         with np.errstate(all="ignore"):
-            inputs = spaces.encode_one(observation)
-        if problem := spaces.not_finite_in(observation):
+            inputs = spaces.encode(observations, batch_shape)
+        if problem := spaces.not_finite_in(observations, batch_shape):
             raise DistribError(f"{problem}, so there is no action for it.")
-        masks = [spaces.masks_in(observation, ()), None if action_mask is None else np.asarray(action_mask)[None]]
-        if spaces.masked and all(mask is None for mask in masks):
+        if masks is not None:
+            masks = np.asarray(masks) if batch_shape else np.asarray(masks)[None]
+            if masks.shape[:1] != (len(inputs),):
+                raise DistribError(f"There are {len(inputs)} observations, and masks of shape {masks.shape}.")
+        given = [spaces.masks_in(observations, batch_shape), masks]
+        if spaces.masked and all(mask is None for mask in given):
             warnings.warn(
                 "This policy was trained with action masks, and was given none, so its action may be illegal. "
                 "Call act(observation, action_mask).",
-                stacklevel=2,
+                stacklevel=3,
             )
-        return int(self._act_encoded(inputs, legal_under(masks, 1, spaces.actions))[0])
+        return inputs, legal_under(given, len(inputs), spaces.actions)
 
-    __call__ = act
+    @np.errstate(all="ignore")
+    def _beliefs(self, inputs: NDArray[Any], legal: Mask) -> tuple[NDArray[np.float32], NDArray[Any]]:
+        """Returns in reward units, and their probabilities, both [rows, actions, atoms].
+
+        Each action's atoms are moved up by what gap widening has taken off them.
+        """
+        isv = self._snapshot.isv
+        atom_values, mass = support(isv, self._network.atoms), softmax(self._outputs(inputs).value_logits)
+        penalties = gap_penalties(expected_values(mass, atom_values), legal, isv)
+        return (atom_values + penalties[..., None]) / isv[at.reward_scale], mass
 
     @np.errstate(all="ignore")
     def _act_encoded(self, inputs: NDArray[Any], legal: Mask) -> Actions:

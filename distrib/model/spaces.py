@@ -92,6 +92,16 @@ class Spaces:
     def mask_part(self) -> Part | None:
         return next((part for part in self.parts if part.path == self.mask_path), None) if self.mask_path else None
 
+    @property
+    def outline(self) -> str:
+        """The spaces in a few words, for a message about a mismatch."""
+        parts = ", ".join(
+            f"{part.name} of shape {part.shape}" + f" with {part.width} categories" * (part.kind == "categories")
+            for part in self.parts[:3]
+        )
+        first = f" from {self.first_action}" * bool(self.first_action)
+        return f"{parts}{', …' * (len(self.parts) > 3)}, {self.actions} actions{first}{' with masks' * self.masked}"
+
     def unstacked(self) -> "Spaces":
         return replace(self, image=self.image and replace(self.image, stack=1, zero_padded=False))
 
@@ -126,13 +136,23 @@ class Spaces:
 
     def encode_batch(self, observations: Any, rows: int) -> NDArray[Any]:
         """Observations as a vector environment gives them -> [rows, width]. Categories become one-hot."""
-        return self._encode(observations, (rows,))
+        return self.encode(observations, (rows,))
 
     def encode_one(self, observation: Any) -> NDArray[Any]:
         """An observation as a single environment gives it -> [1, width]."""
-        return self._encode(observation, ())
+        return self.encode(observation, ())
 
-    def _encode(self, observations: Any, batch_shape: tuple[int, ...]) -> NDArray[Any]:
+    def as_batch(self, observations: Any) -> tuple[Any, int]:
+        """Gives observations as a vector environment would, and their number. A list holds one for each row."""
+        if isinstance(observations, list) and self.parts[0].path:
+            stacked = {part.path: [leaf(it, part, ()) for it in observations] for part in self.parts}
+            observations = nested(stacked)
+        first, part = _at_path(observations, self.parts[0]), self.parts[0]
+        if not first.ndim or (first.shape == part.shape and first.size > 1):
+            raise DistribError(f"{part.name} has shape {first.shape}, which is no batch. Give a single one to `act`.")
+        return observations, len(first)
+
+    def encode(self, observations: Any, batch_shape: tuple[int, ...]) -> NDArray[Any]:
         rows = math.prod(batch_shape)
         encoded = np.zeros((rows, self.width), self.dtype)
         column = 0
@@ -169,13 +189,32 @@ def dtype_of(parts: tuple[Part, ...]) -> str:
     return "float32" if any(part.kind == "numbers" for part in parts) else "uint8"
 
 
-def leaf(observations: Any, part: Part, batch_shape: tuple[int, ...]) -> NDArray[Any]:
+def nested(values: dict[tuple[str | int, ...], Any]) -> Any:
+    """Builds nested dicts from leaves that are keyed by their paths."""
+    if () in values:
+        return values[()]
+    root: dict[str | int, Any] = {}
+    for (*outer, last), value in values.items():
+        level = root
+        for key in outer:
+            level = level.setdefault(key, {})
+        level[last] = value
+    return root
+
+
+def _at_path(observations: Any, part: Part) -> NDArray[Any]:
     try:
         for key in part.path:
             observations = observations[key]
+        return np.asarray(observations)
     except (LookupError, TypeError):
         raise DistribError(f"{part.name} is missing") from None
-    values = np.asarray(observations)
+    except ValueError:
+        raise DistribError(f"{part.name} has rows of different lengths") from None
+
+
+def leaf(observations: Any, part: Part, batch_shape: tuple[int, ...]) -> NDArray[Any]:
+    values = _at_path(observations, part)
     shape = *batch_shape, *part.shape
     if values.dtype.kind not in "biuf":
         try:

@@ -1,9 +1,12 @@
-"""Progress on standard error: a live panel on a terminal, and plain lines anywhere else."""
+"""Progress: a live panel on a terminal, a bar in a notebook, and plain lines on standard error anywhere else."""
 
+import math
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from itertools import islice
 from types import TracebackType
 from typing import IO, Any, Self, cast
 
@@ -14,11 +17,14 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from distrib import isv
+from distrib.monitoring.notebook import NotebookBar, is_in_a_notebook
 from distrib.monitoring.scores import Score
 from distrib.monitoring.status import Status
 
 _PLAIN_SECONDS = 5
 _FIRST_REMINDER, _LONGEST_SILENCE = 15, 300  # seconds
+_LONGEST_ESTIMATE = 1e9  # seconds
+_SHOWN_MEASURES = 6
 _MARKET_KNOBS = "gate_threshold"
 
 
@@ -47,10 +53,14 @@ class _Output:
 
 class Display:
     def __init__(self, total_steps: int, quiet: bool, on_closed_pipe: Callable[[], None] = lambda: None) -> None:
+        self.shows_knobs = True
         self._total = total_steps
         self._quiet = quiet
         output = cast(IO[str], _Output(on_closed_pipe))
-        self._console = Console(file=output, markup=False, highlight=False, emoji=False)
+        self._console = Console(file=output, markup=False, highlight=False, emoji=False, force_jupyter=False)
+        self._bar = NotebookBar(total_steps) if is_in_a_notebook() else None
+        is_first = threading.current_thread() is threading.main_thread()  # a terminal holds one panel
+        self._has_panel = is_first and self._console.is_terminal and not self._console.is_dumb_terminal
         self._live: Live | None = None
         self._latest: Status | None = None
         self._next_line = self._started = time.monotonic()
@@ -81,8 +91,10 @@ class Display:
         if self._quiet:
             return
         self._latest = status
-        has_panel = self._console.is_terminal and not self._console.is_dumb_terminal
-        if not has_panel or threading.current_thread() is not threading.main_thread():  # a terminal holds one panel
+        if self._bar:
+            self._bar.show(status.steps, self._headline(status), [" · ".join(self._details(status))])
+            self._latest = None
+        elif not self._has_panel:
             if (now := time.monotonic()) >= self._next_line:
                 self._print_line(status)
                 self._next_line = now + max(_PLAIN_SECONDS, min((now - self._started) / 20, 60))
@@ -97,23 +109,41 @@ class Display:
             self._live.refresh()
 
     def _print_line(self, status: Status) -> None:
-        self.say(f"{self._headline(status)} | {' '.join(f'{name}={value}' for name, value in _knobs(status))}")
+        self.say(f"{self._headline(status)} | {'  '.join(self._details(status))}")
         self._latest = None
 
     def _panel(self) -> RenderableType:
         if (status := self._latest) is None:
             return ""
-        knobs = [Text.assemble((f"{name} ", "dim"), value) for name, value in _knobs(status)]
+        details = Columns([Text(detail, style="dim") for detail in self._details(status)], padding=(0, 3))
         bar = ProgressBar(total=self._total, completed=status.steps)
-        return Group(bar, "", Text(self._headline(status), style="bold"), Columns(knobs, padding=(0, 3)))
+        return Group(bar, "", Text(self._headline(status), style="bold"), details)
 
     def _headline(self, status: Status) -> str:
-        evaluation = "-" if status.eval_return is None else Score(status.eval_return, status.eval_standard_error)
-        return (
-            f"steps {status.steps:,}/{self._total:,}  return {_number(status.episode_return)}  "
-            f"eval {evaluation}  {status.steps_per_second:,.0f} steps/s  "
-            f"{status.updates_per_second:,.0f} updates/s"
-        )
+        """What a user watches: how far the run is, and how well it does."""
+        words = [f"steps {status.steps:,}/{self._total:,}"]
+        if status.steps < self._total and status.steps_per_second > 0 and status.updates_per_second > 0:
+            seconds = min((self._total - status.steps) / status.steps_per_second, _LONGEST_ESTIMATE)
+            words.append(f"{timedelta(seconds=math.ceil(seconds))} left")
+        words += [
+            f"return {_score(status.episode_return, status.episode_standard_error)}",
+            f"length {_number(status.mean_episode_length)}",
+            f"eval {_score(status.eval_return, status.eval_standard_error)}",
+        ]
+        return "  ".join([*words, *named(status.measures)])
+
+    def _details(self, status: Status) -> list[str]:
+        rates = [f"{status.steps_per_second:,.0f} steps/s", f"{status.updates_per_second:,.0f} updates/s"]
+        return rates + [f"{name}={value}" for name, value in _knobs(status)] * self.shows_knobs
+
+
+def named(measures: Mapping[str, float]) -> list[str]:
+    """The first of the user's measures, each after its key. No key can move a terminal's cursor or break a line."""
+    shown = [
+        f"{key if key.isprintable() else ascii(key)} {_number(mean)}"
+        for key, mean in islice(measures.items(), _SHOWN_MEASURES)
+    ]
+    return shown + ["…"] * (len(measures) > len(shown))
 
 
 class Reminder:
@@ -141,6 +171,10 @@ def _knobs(status: Status) -> list[tuple[str, str]]:
         if not (idle_gates and controller.name == _MARKET_KNOBS)
         for knob in controller.knobs
     ]
+
+
+def _score(mean: float | None, standard_error: float | None) -> str:
+    return _number(mean) if mean is None or standard_error is None else str(Score(mean, standard_error))
 
 
 def _number(value: float | None) -> str:

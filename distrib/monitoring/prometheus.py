@@ -46,6 +46,15 @@ class Metrics(Collector):
         for field in fields(status):
             if field.metadata and (reading := getattr(status, field.name)) is not None:
                 yield self._metric(field.metadata["kind"], field.name, field.metadata["help"], reading)
+        for name, episodes, measures in (
+            ("episode", "about the last 100 training episodes", status.measures),
+            ("eval", "the latest evaluation's episodes", status.eval_measures),
+        ):
+            help = f"Mean of a number in the last info of {episodes}"
+            family = GaugeMetricFamily(f"distrib_{name}_measure", help, labels=["run", "key"])
+            for key, mean in measures.items():
+                family.add_metric([self._run, key], mean)  # a label's value may be any text, and a name may not
+            yield family
         restarts = CounterMetricFamily("distrib_restarts", "Workers that were replaced", labels=["run", "role"])
         for role, count in self.restarts.items():
             restarts.add_metric([self._run, role], count)

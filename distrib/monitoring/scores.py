@@ -1,9 +1,19 @@
 """A mean return with its standard error, and the ones that a run's events hold."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
+
+_FIRST_QUANTILES = (12.706, 4.303, 3.182, 2.776)
+
+
+def students_t(degrees: int) -> float:
+    """The 97.5% quantile of Student's t, to 0.1%: from a table, and then by Abramowitz and Stegun, 26.7.5."""
+    if degrees <= len(_FIRST_QUANTILES):
+        return _FIRST_QUANTILES[degrees - 1]
+    return 1.95996 + 2.37227 / degrees + 2.82250 / degrees**2 + 2.55585 / degrees**3 + 1.58953 / degrees**4
 
 
 @dataclass(frozen=True)
@@ -11,6 +21,7 @@ class Score:
     mean: float
     standard_error: float | None = None
     episodes: int | None = None
+    measures: Mapping[str, float] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, evaluation: Mapping[str, Any]) -> Self:
@@ -20,7 +31,21 @@ class Score:
         """
         episodes, spread = evaluation.get("episodes"), evaluation.get("std_return")
         derived = spread / math.sqrt(episodes - 1) if spread is not None and episodes and episodes > 1 else None
-        return cls(evaluation["mean_return"], evaluation.get("standard_error", derived), episodes)
+        error = evaluation.get("standard_error", derived)
+        return cls(evaluation["mean_return"], error, episodes, evaluation.get("measures", {}))
+
+    @classmethod
+    def of_sample(cls, values: Sequence[float]) -> Self:
+        """The mean of independent values, such as the returns of several seeds."""
+        error = statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
+        return cls(statistics.fmean(values), error, len(values))
+
+    def interval(self) -> tuple[float, float] | None:
+        """The 95% confidence interval of the mean, by Student's t."""
+        if self.standard_error is None or self.episodes is None or self.episodes < 2:
+            return None
+        reach = students_t(self.episodes - 1) * self.standard_error
+        return self.mean - reach, self.mean + reach
 
     def is_clearly_below(self, other: Self, errors: float = 1) -> bool:
         """Whether this mean is below the other by more than `errors` standard errors of the difference."""
@@ -48,6 +73,11 @@ class Scores:
         for event in events:
             scores.add(event)
         return scores
+
+    @property
+    def is_like_random_play(self) -> bool:
+        """Whether the best policy has been set beside random play, and is not clearly better."""
+        return bool(self.best and self.random_play and not self.random_play.is_clearly_below(self.best, errors=2))
 
     def add(self, event: Mapping[str, Any]) -> None:
         kind = event.get("event")

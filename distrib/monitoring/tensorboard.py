@@ -1,54 +1,98 @@
-"""A run's traces as a TensorBoard event file."""
+"""A run's traces as TensorBoard event files, written as the run goes or afterwards."""
 
 import math
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from distrib import isv
 from distrib.errors import DistribError
 from distrib.files import writing
-from distrib.monitoring.report.traces import READINGS, Traces
+from distrib.monitoring.traces import MEASURE, READINGS, Traces
 
-_FILE = "events.out.tfevents.distrib"  # one name, so that writing again replaces it
-_MOST_POINTS = 2000  # for each tag; TensorBoard itself keeps 1,000 by default
+_FILE = "events.out.tfevents.distrib"  # TensorBoard reads files in the order of their names, so later ones add to this
+_MOST_POINTS = 2000  # for each tag of a finished run; TensorBoard itself keeps 1,000 by default
 
 
-def write_events(folder: Path, traces: Traces, evaluations: Traces) -> None:
-    # SummaryWriter is not used: it takes one scalar at a time, and a failed write stays in its thread.
+def check_installed() -> None:
     try:
-        from tensorboardX.proto.event_pb2 import Event
-        from tensorboardX.record_writer import RecordWriter
+        import tensorboardX  # noqa: F401
     except ImportError:
         raise DistribError(
             "TensorBoard logs need tensorboardX. Install it, or distrib's 'tensorboard' extra."
         ) from None
 
-    def write(table: Traces, names: Mapping[str, str]) -> None:
-        rows = len(table["steps"])
-        for row in np.linspace(0, rows - 1, min(rows, _MOST_POINTS)).round().astype(int):
-            event = Event(wall_time=table["time"][row], step=int(table["steps"][row]))
-            for tag, name in names.items():
-                if math.isfinite(value := table[name][row]):
-                    event.summary.value.add(tag=tag, simple_value=value)
-            writer.write(event.SerializeToString())
 
+class EventFile:
+    """SummaryWriter is not used: it takes one scalar at a time, and a failed write stays in its thread."""
+
+    def __init__(self, path: Path) -> None:
+        check_installed()
+        from tensorboardX.proto import event_pb2
+        from tensorboardX.record_writer import RecordWriter
+
+        self._path = path
+        self._messages = event_pb2
+        with writing(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._writer = RecordWriter(str(path))
+        self._write([event_pb2.Event(wall_time=time.time(), file_version="brain.Event:2")])
+
+    @classmethod
+    def going_on(cls, folder: Path, steps: int) -> "EventFile":
+        """A new file, which tells TensorBoard to forget the points that earlier ones have beyond `steps`."""
+        file = cls(folder / f"{_FILE}.{time.time_ns()}")
+        restart = file._messages.SessionLog(status=file._messages.SessionLog.START)
+        file._write([file._messages.Event(wall_time=time.time(), step=steps + 1, session_log=restart)])
+        return file
+
+    def add_metrics(self, traces: Traces) -> None:
+        self._add(traces, _metric_tags() | {name: name for name in traces if name.startswith(MEASURE)})
+
+    def add_evaluations(self, traces: Traces) -> None:
+        self._add(traces, {f"evaluation/{name}": name for name in traces if name not in ("time", "steps")})
+
+    def close(self) -> None:
+        with writing(self._path):
+            self._writer.close()
+
+    def _add(self, traces: Traces, names: Mapping[str, str]) -> None:
+        rows, events = len(traces["steps"]), []
+        points = min(rows, _MOST_POINTS)
+        for row in (round(point * (rows - 1) / max(points - 1, 1)) for point in range(points)):
+            events.append(event := self._messages.Event(wall_time=traces["time"][row], step=int(traces["steps"][row])))
+            for tag, name in names.items():
+                if math.isfinite(value := traces[name][row]):
+                    event.summary.value.add(tag=tag, simple_value=value)
+        self._write(events)
+
+    def _write(self, events: Iterable[Any]) -> None:
+        with writing(self._path):
+            for event in events:
+                self._writer.write(event.SerializeToString())
+            self._writer.flush()
+
+
+def write_events(folder: Path, traces: Traces, evaluations: Traces) -> None:
+    """Writes a whole run as one file, in place of those that distrib has written there before."""
     partial = folder / ".partial"
     with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
         try:
-            writer = RecordWriter(str(partial))
-            writer.write(Event(file_version="brain.Event:2").SerializeToString())
-            write(traces, _tags())
-            write(evaluations, {f"evaluation/{name}": name for name in evaluations if "return" in name})
-            writer.close()
+            file = EventFile(partial)
+            file.add_metrics(traces)
+            file.add_evaluations(evaluations)
+            file.close()
             partial.replace(folder / _FILE)
         finally:
             partial.unlink(missing_ok=True)
+        for live in folder.glob(f"{_FILE}.*"):
+            live.unlink()
 
 
-def _tags() -> dict[str, str]:
+@cache
+def _metric_tags() -> dict[str, str]:
     """Maps each tag to the name of its trace. TensorBoard groups charts by what comes before the slash."""
     tags = {f"run/{name}": name for name in READINGS}
     for controller in isv.CONTROLLERS:

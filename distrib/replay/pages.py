@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from distrib.episodes import NO_EPISODES, Episodes
 from distrib.errors import DistribError
 from distrib.model.spaces import Spaces, dtype_of
 
@@ -179,3 +180,4 @@ class Behaviour:
 class Chunk:
     pages: Pages  # oldest first
     behaviour: Behaviour
+    episodes: Episodes = NO_EPISODES  # that ended in it, with their steps counted from its start

@@ -1,19 +1,22 @@
 """The driver's loop. It moves no experience: it paces the learner, replaces what fails, and writes the run folder."""
 
+import math
 import time
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
+from distrib.actors.evaluation import Evaluation
 from distrib.cluster.base import Cluster
 from distrib.envs.environment import Environment
 from distrib.errors import DistribError, NoCuda
 from distrib.model.policy import save_policy
-from distrib.model.snapshot import Snapshot
 from distrib.monitoring.discovery import Advertisement
+from distrib.monitoring.traces import metric_traces
 from distrib.pending import WorkerLost, WorkerRaised
 from distrib.replay.pages import StackBroken
+from distrib.run.callback import Progress, Watcher
 from distrib.run.checkpointing import Checkpointing
 from distrib.run.evaluations import Evaluations
 from distrib.run.learner_worker import DriverGauges, LearnerInfo, LearnerReport
@@ -38,7 +41,14 @@ _DIED = (
 
 class Driver:
     def __init__(
-        self, cluster: Cluster, workers: Workers, environment: Environment, plan: Plan, folder: RunFolder, log: RunLog
+        self,
+        cluster: Cluster,
+        workers: Workers,
+        environment: Environment,
+        plan: Plan,
+        folder: RunFolder,
+        log: RunLog,
+        watcher: Watcher,
     ) -> None:
         self._cluster = cluster
         self._workers = workers
@@ -46,6 +56,7 @@ class Driver:
         self._plan = plan
         self._folder = folder
         self._log = log
+        self._watcher = watcher
         self._evaluations = Evaluations(workers, plan, folder, log)
         self._checkpointing = Checkpointing(workers, plan, folder.checkpoints, log)
         self._advertisement = Advertisement(plan.settings.discovery_dir, folder.path)
@@ -58,6 +69,8 @@ class Driver:
             try:
                 self._announce()
                 self._evaluations.take_over(self._report.snapshot, is_other_environment)
+                if start and not start.steps:
+                    self._evaluate_warm_start()
                 outcome = self._train()
             except Interrupted:
                 outcome = "interrupted"
@@ -76,6 +89,8 @@ class Driver:
             self._workers.dismiss()
             remove_partial(self._folder.checkpoints)
             self._folder.release_room()
+            with suppress(DistribError):  # every write was flushed, and has had its say
+                self._log.close()
 
     def _begin(self, start: TrainingState | None) -> None:
         workers, plan = self._workers, self._plan
@@ -121,7 +136,7 @@ class Driver:
                 f"A step takes {plan.timing.mean_step:.3g} s, so training will take about "
                 f"{timedelta(seconds=round(left))}. More --actors would shorten that."
             )
-        for notice in self._environment.notices:
+        for notice in dict.fromkeys((*self._environment.notices, *self._environment.for_evaluation.notices)):
             self._log.warn("notice", notice)
 
     def _connect(self, info: LearnerInfo) -> None:
@@ -132,7 +147,7 @@ class Driver:
             self._workers.pause()
         self._ask("seat_actors", self._workers.all("actor"))
         self._report: LearnerReport = self._ask("advance", 0, 0, self._gauges())
-        self._log.steps = self._report.status.steps
+        self._log.go_on_from(self._report.status, self._plan.settings.tensorboard)
         try:
             self._advertisement.point_to(info.metrics_address)
         except DistribError as error:
@@ -142,7 +157,7 @@ class Driver:
         settings = self._plan.settings
         every = max(1, settings.steps // _EVALUATIONS) if settings.eval_every is None else settings.eval_every
         every = every or settings.steps
-        while True:
+        while not self._watcher.wants_an_end:
             self._workers.pause()
             self._renew_will()
             status = self._report.status
@@ -151,32 +166,64 @@ class Driver:
                 seconds = _SLICE_SECONDS if status.updates else _FIRST_SLICE_SECONDS
                 report = self._report = self._ask("advance", mark, seconds, self._gauges())
                 steps = report.status.steps
+                self._log.episodes(report.episodes)
                 self._log.status(report.status, always=steps >= mark)
                 self._evaluations.poll()
                 self._checkpointing.poll()
                 self._mend(report)
-                if steps >= mark and (outcome := self._evaluate(report.snapshot, steps)):
+                if steps >= mark and (outcome := self._evaluate()):
                     return outcome
+                if steps and self._watcher.is_due:
+                    self._tell_watcher(None)
                 self._take_requests()
                 if self._checkpointing.is_due:
                     self._checkpointing.begin(self._ask("record"))
             except WorkerLost as loss:
                 self._restart_learner(loss)
+        return "stopped"
 
-    def _evaluate(self, snapshot: Snapshot, steps: int) -> Outcome | None:
-        """Gives how the run ends, if it ends here. A target must be met twice, the second time thoroughly."""
-        settings, evaluations = self._plan.settings, self._evaluations
+    def _evaluate(self) -> Outcome | None:
+        """Gives how the run ends, if it ends here. A target must be met twice, the second time thoroughly.
+
+        Training waits for an evaluation only if something hangs on its result: a target, or a callback.
+        """
+        settings, steps = self._plan.settings, self._report.status.steps
         target = settings.stop_at
         if steps >= settings.steps:
             self._workers.retire("actor")  # which frees their licences for the evaluator
-            result = evaluations.evaluate(snapshot, steps, thoroughly=True) if settings.eval_episodes else None
-            return "reached_target" if target is not None and result is not None and result >= target else "finished"
+            if not settings.eval_episodes:
+                self._tell_watcher(None)
+                return "finished"
+            result = self._await_evaluation(thoroughly=True)
+            return "reached_target" if target is not None and result >= target else "finished"
         if target is not None:
-            is_met = all(evaluations.evaluate(snapshot, steps, thoroughly) >= target for thoroughly in (False, True))
+            is_met = all(self._await_evaluation(thoroughly) >= target for thoroughly in (False, True))
             return "reached_target" if is_met else None
-        if settings.eval_episodes:
-            evaluations.offer(snapshot, steps)
+        if settings.eval_episodes and self._watcher.is_present:
+            self._await_evaluation(thoroughly=False)
+        elif settings.eval_episodes:
+            self._evaluations.offer(self._report.snapshot, steps)
         return None
+
+    def _evaluate_warm_start(self) -> None:
+        """The policy that a run starts from competes for the best, so that more training cannot lose it."""
+        settings = self._plan.settings
+        self._log.event("warm_start", weights_sha256=self._report.snapshot.weights_sha256)
+        if settings.eval_episodes and settings.eval_every != 0:
+            self._await_evaluation(thoroughly=False)
+
+    def _await_evaluation(self, thoroughly: bool) -> float:
+        evaluation = self._evaluations.evaluate(self._report.snapshot, self._report.status.steps, thoroughly)
+        self._tell_watcher(evaluation)
+        return evaluation.mean_return
+
+    def _tell_watcher(self, evaluation: Evaluation | None) -> None:
+        if self._watcher.is_present:
+            status = self._report.status.with_evaluation(self._evaluations.scores.latest)
+            row = metric_traces([self._log.line(status)])
+            metrics = {name: float(column[0]) for name, column in row.items() if math.isfinite(column[0])}
+            policy = self._evaluations.policy(self._report.snapshot)
+            self._watcher.tell(Progress(status.steps, policy, evaluation, metrics, self._folder.path))
 
     def _mend(self, report: LearnerReport) -> None:
         for shard, reason in report.lost_shards.items():
@@ -228,6 +275,8 @@ class Driver:
             if state and outcome in ("interrupted", "failed"):
                 self._checkpointing.save_without_replay(state)
             self._save_policies()
+            if state:
+                self._log_last_episodes()
             self._log.status(self._report.status.with_evaluation(self._evaluations.scores.latest), always=True)
         except DistribError:
             outcome = "failed"
@@ -242,6 +291,14 @@ class Driver:
         else:
             self._log.warn("state_not_saved", "The learner was lost, so `resume` goes on from the last checkpoint.")
         return summary
+
+    def _log_last_episodes(self) -> None:
+        """An interrupted run may not have read the learner's last report."""
+        with suppress(WorkerLost):
+            call = self._workers.one("learner").call("episodes_after", self._log.episodes_until)
+            self._log.episodes(
+                self._workers.wait(call, self._workers.timeout("learner"), "the learner", may_stop=False)
+            )
 
     def _save_policies(self) -> None:
         policy = self._evaluations.policy(self._report.snapshot)
@@ -293,4 +350,4 @@ class Driver:
         return self._workers.wait(call, seconds, "the learner")
 
     def _gauges(self) -> DriverGauges:
-        return DriverGauges(self._evaluations.scores.latest, self._workers.restarts)
+        return DriverGauges(self._evaluations.scores.latest, self._workers.restarts, self._log.episodes_until)

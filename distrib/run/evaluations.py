@@ -8,10 +8,10 @@ only if it clearly wins.
 import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from distrib.actors.evaluation import Evaluation
+from distrib.actors.evaluation import Evaluation, cap_notice, statistics_of
 from distrib.actors.evaluator import Request, Result, Thoroughness
 from distrib.errors import DistribError
 from distrib.model.acting import Head
@@ -57,6 +57,7 @@ class Evaluations:
         self._head = self._heads[0]
         self._highest = self.scores.best
         self._trial: _Trial | None = None
+        self._latest: Evaluation | None = None
         self._told: set[str] = set()
 
     def policy(self, snapshot: Snapshot) -> Policy:
@@ -85,16 +86,16 @@ class Evaluations:
         if self._trial is None:
             self._begin(self._request(snapshot, steps, None), steps)
 
-    def evaluate(self, snapshot: Snapshot, steps: int, thoroughly: bool) -> float:
-        """Waits for this snapshot's mean return. An evaluation that is under way gets a moment to end first."""
+    def evaluate(self, snapshot: Snapshot, steps: int, thoroughly: bool) -> Evaluation:
+        """Waits for this snapshot's evaluation. An evaluation that is under way gets a moment to end first."""
         self._await(_SILENT_SECONDS)
         self._begin(self._request(snapshot, steps, self._thoroughness() if thoroughly else None), steps)
         self._await(_SILENT_SECONDS)
         if self._trial and thoroughly:
             self._log.display.say("Evaluating the final policy.")
         self._await()
-        assert self.scores.latest
-        return self.scores.latest.mean
+        assert self._latest
+        return self._latest
 
     def poll(self, seconds: float = 0) -> None:
         if (trial := self._trial) is None:
@@ -150,8 +151,9 @@ class Evaluations:
 
     def _record(self, trial: _Trial, result: Result) -> None:
         self._head, evaluation, score = result.head, result.evaluation, _score(result.evaluation)
+        self._latest = evaluation
         if result.random_play:  # which only a thorough evaluation has, and a market's never
-            self._note("random_play", steps=trial.steps, **asdict(result.random_play))
+            self._note("random_play", steps=trial.steps, **statistics_of(result.random_play))
         if trial.request.thoroughness and not self._plan.actor.spaces.trading:
             is_best = result.rival is None or not score.is_clearly_below(_score(result.rival))
             self._highest = score if is_best or result.rival is None else _score(result.rival)
@@ -161,9 +163,9 @@ class Evaluations:
         if is_best:
             save_policy(trial.request.policy._with_head(result.head), self._folder.best_policy)
         if result.rival:
-            self._note("rematch", steps=trial.steps, best=not is_best, **asdict(result.rival))
-        self._note(trial.event, steps=trial.steps, head=result.head, best=is_best, **asdict(evaluation))
-        self._tell_once("cap", evaluation.cap_notice)
+            self._note("rematch", steps=trial.steps, best=not is_best, **statistics_of(result.rival))
+        self._note(trial.event, steps=trial.steps, head=result.head, best=is_best, **statistics_of(evaluation))
+        self._tell_once("cap", cap_notice(evaluation))
         if evaluation.episodes < trial.request.episodes and not self._plan.actor.spaces.trading:
             self._tell_once("patience", _patience_notice(evaluation.episodes, trial.request.episodes))
 

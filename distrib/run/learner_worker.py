@@ -1,6 +1,7 @@
 """The learner's process: a back end, the schedule that feeds it, and the metrics port."""
 
 import copy
+import math
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 
 from distrib import isv
 from distrib.cluster.choice import own_address
+from distrib.episodes import Episodes
 from distrib.learner import devices
 from distrib.learner.backend import State
 from distrib.learner.learner import Learner
@@ -44,10 +46,11 @@ class LearnerInfo:
 
 @dataclass(frozen=True)
 class DriverGauges:
-    """What only the driver knows, for the gauges."""
+    """What only the driver knows."""
 
     evaluation: Score | None
     restarts: Mapping[str, int]
+    logged_steps: float = math.inf  # the episodes that ended by then are written down
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class LearnerReport:
     snapshot: Snapshot
     lost_actors: Mapping[int, WorkerLost]
     lost_shards: Mapping[int, WorkerLost]
+    episodes: Episodes  # for the log
 
 
 class LearnerWorker:
@@ -128,9 +132,15 @@ class LearnerWorker:
         schedule.advance(until_steps, seconds)
         if schedule.steps >= until_steps:
             schedule.deliver()
-        return LearnerReport(
-            self._publish(gauges), schedule.latest.snapshot, dict(schedule.lost), dict(schedule.store.lost)
-        )
+        lost = dict(schedule.lost), dict(schedule.store.lost)
+        episodes = self.episodes_after(gauges.logged_steps)
+        return LearnerReport(self._publish(gauges), schedule.latest.snapshot, *lost, episodes)
+
+    def episodes_after(self, steps: float) -> Episodes:
+        """Episodes are kept until the driver asks for later ones, as an interrupted driver may not read an answer."""
+        episodes = Episodes.joined(self._schedule.unlogged)
+        self._schedule.unlogged = [episodes := episodes[episodes.steps > steps]]
+        return episodes
 
     def record(self) -> TrainingState:
         """The learner's state. The pool's errors go to the shards first, so that those hold the whole replay."""
@@ -185,6 +195,9 @@ class LearnerWorker:
             steps_per_second=(steps - steps_then) / ((now - then) or 1),
             updates_per_second=(counters.updates - updates_then) / ((now - then) or 1),
             episode_return=history.episode_return,
+            episode_standard_error=history.standard_error,
+            mean_episode_length=history.episode_length,
+            measures=dict(history.measures),
             replay_rows=len(schedule.store.live) * page,
             replay_fill_ratio=len(schedule.store.live) / schedule.store.striping.capacity,
             pool_rows=self._learner.filled_pages * page,

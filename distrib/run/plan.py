@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from distrib.actors.actor import ActorSpec
 from distrib.actors.evaluator import MOST_COPIES
 from distrib.cluster.base import Resources
+from distrib.envs.environment import Environment
 from distrib.envs.probe import Timing
 from distrib.errors import DistribError
 from distrib.learner.backend import Shapes
@@ -107,6 +108,29 @@ def for_slow_steps(settings: Settings, resources: Resources, in_process: bool) -
     if settings.learning_starts == Settings.model_fields["learning_starts"].default:
         changes["learning_starts"] = min(settings.learning_starts, settings.steps // 10)
     return settings.model_copy(update=changes)
+
+
+def for_instances(settings: Settings, environment: Environment) -> Settings:
+    """The settings that an instance of an environment forces. Any that were given otherwise are refused."""
+    if not environment.must_stay_in_process:
+        return settings
+    forced = {"actors": 0}
+    if environment.lent_copies:
+        forced["envs_per_actor"] = environment.lent_copies
+    for name, value in forced.items():
+        if getattr(settings, name) not in (None, value):
+            raise DistribError(
+                f"An instance of an environment runs as it is, in this process, so '{name}' must be {value}. "
+                "Give a function that makes the environment, as in `lambda: MyEnv()`."
+            )
+    if environment.is_busy_while_training:
+        if settings.eval_every or settings.stop_at is not None:
+            raise DistribError(
+                "An instance of an environment is busy with training until the end, "
+                "so 'eval_every' and 'stop_at' need an eval_env."
+            )
+        forced["eval_every"] = 0
+    return settings.model_copy(update=forced)
 
 
 def evaluation_copies(settings: Settings, episodes: int, timing: Timing) -> int:

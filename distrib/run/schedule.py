@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from distrib.episodes import Episodes
 from distrib.errors import DistribError
 from distrib.isv import at
 from distrib.learner.backend import Reading
@@ -21,6 +22,7 @@ from distrib.replay.pages import Chunk, joined
 from distrib.replay.rotation import Rotation
 from distrib.replay.store import Store
 from distrib.run.plan import ROLLOUTS_IN_FLIGHT
+from distrib.storage.episode_log import thinned
 from distrib.storage.running_totals import RunningTotals
 
 MOST_SKIPPED_IN_A_ROW = 100
@@ -56,6 +58,7 @@ class Schedule:
     ) -> None:
         self.store, self.learner, self.rotation = store, learner, rotation
         self.history = RunningTotals()
+        self.unlogged: list[Episodes] = []  # that the driver is not known to have written down
         self.lost: dict[int, WorkerLost] = {}  # actors that have failed; `advance` does nothing until they are replaced
         self.latest: Reading = learner.backend.read().result()
         self.steps = learner.steps  # whose updates have all been asked for
@@ -149,8 +152,10 @@ class Schedule:
                 chunk = _trimmed(chunk, room)
                 rollout = Done(chunk)
             self._admit(rollout)
+        if len(chunk.episodes):
+            self.unlogged.append(thinned(chunk.episodes, self.history.episodes).later_by(learner.steps))
         learner.pay(chunk.behaviour)
-        self.history.add(chunk.behaviour)
+        self.history.add(chunk.episodes)
         self._turns.remove(actor)
         self._turns.append(actor)
         self._paying = actor
@@ -196,4 +201,5 @@ def _trimmed(chunk: Chunk, steps: int) -> Chunk:
         chunk,
         pages=pages[: np.searchsorted(counted[:, -1], steps) + 1],
         behaviour=replace(chunk.behaviour, steps=steps),
+        episodes=chunk.episodes[chunk.episodes.steps <= steps],
     )

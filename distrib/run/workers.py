@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from distrib.actors.actor import Actor
@@ -15,7 +15,7 @@ from distrib.monitoring.display import Reminder
 from distrib.pending import Call, WorkerLost, WorkerRaised, WorkerSilent, first_ready
 from distrib.replay.shard import Shard
 from distrib.run.learner_worker import LearnerWorker
-from distrib.run.plan import ROLLOUTS_IN_FLIGHT, Plan
+from distrib.run.plan import ROLLOUTS_IN_FLIGHT, Plan, evaluation_copies
 from distrib.run.seeds import Stream, seeds
 from distrib.storage.checkpoint_writer import CheckpointWriter
 from distrib.storage.run_log import RunLog
@@ -55,7 +55,12 @@ class Workers:
         self._plan = plan
         self._log = log
         self._actor_class = actor_class
-        self._environment = cluster.share(environment)
+        separate = environment.separate_evaluation
+        self._environment = cluster.share(replace(environment, separate_evaluation=None))
+        self._eval_environment = cluster.share(separate) if separate else self._environment
+        self._eval_copies = evaluation_copies(
+            plan.settings, plan.settings.eval_episodes, environment.for_evaluation.timing
+        )
         self._start_steps = 0
         self._slots: dict[tuple[Role, int], _Slot] = {}
 
@@ -192,7 +197,7 @@ class Workers:
                 kind, arguments, placement = LearnerWorker, (), on_gpu if plan.wants_gpu else Placement(cpus)
             case "evaluator":
                 kind, placement = Evaluator, Placement()
-                arguments = self._environment, plan.evaluation_copies, settings.eval_max_steps
+                arguments = self._eval_environment, self._eval_copies, settings.eval_max_steps
             case "archivist":
                 kind, placement = CheckpointWriter, Placement(node="driver")
                 arguments = spec.network, spec.page_format, plan.striping

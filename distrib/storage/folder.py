@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,8 +12,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from distrib.envs.environment import Environment, find
-from distrib.envs.lookup import Factory
+from distrib.envs.environment import Environment
+from distrib.envs.origin import Origin
 from distrib.errors import DistribError
 from distrib.files import read_json, write_atomically, write_durably, write_json, writing
 from distrib.model.policy import BEST_FILE, FINAL_FILE, spaces_from
@@ -28,29 +27,21 @@ _RESERVED_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Description:
-    env: str
-    findable: bool  # whether the environment can be made again from `env`
+    origin: Origin
     settings: Settings
     spaces: Spaces
     recipe: dict[str, Any] | None = None
-    modules: tuple[str, ...] = ()  # that register the environment's id
+    eval_origin: Origin | None = None  # of a separate environment for evaluations
+
+    @property
+    def env(self) -> str:
+        return self.origin.env
 
     @staticmethod
     def of(environment: Environment, settings: Settings) -> "Description":
-        it = environment
-        return Description(it.name, it.findable, settings, it.spaces, it.recipe, it.modules)
-
-    def environment(self, instead: str | Factory | None) -> Environment:
-        """Finds the run's environment again. Its name may import a module of the user's, but none of Python's own."""
-        if instead is not None:
-            return find(instead)
-        module = re.split(r"[./]", self.env.strip().rpartition(":")[0].removeprefix("./"))[0]
-        if not self.findable or module in sys.stdlib_module_names:
-            raise DistribError(
-                f"This run's environment ({self.env}) cannot be made from its name. "
-                "Give it with --env, or env= in Python."
-            )
-        return find(self.env, self.modules)
+        separate = environment.separate_evaluation
+        eval_origin = Origin.of(separate) if separate else None
+        return Description(Origin.of(environment), settings, environment.spaces, environment.recipe, eval_origin)
 
 
 class RunFolder:
@@ -60,6 +51,8 @@ class RunFolder:
         self.summary = self.path / "summary.json"
         self.metrics = self.path / "metrics.jsonl"
         self.events = self.path / "events.jsonl"
+        self.episodes = self.path / "episodes.jsonl"
+        self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
         self.requests = self.path / "requests"
         self.best_policy = self.path / BEST_FILE
@@ -85,6 +78,16 @@ class RunFolder:
         """The folder of one fold, counted from 0, of a run that walks forward."""
         return RunFolder(self.path / f"fold-{number + 1}")
 
+    def seed(self, seed: int) -> "RunFolder":
+        return RunFolder(self.path / f"seed-{seed}")
+
+    def seeds(self) -> "list[RunFolder]":
+        """The runs of several seeds that this folder holds, in order. A folder that is itself a run holds none."""
+        if self.settings.exists():
+            return []
+        numbers = (file.parent.name.removeprefix("seed-") for file in self.path.glob(f"seed-*/{self.settings.name}"))
+        return [self.seed(seed) for seed in sorted(int(number) for number in numbers if number.isdecimal())]
+
     def first_run(self) -> "RunFolder":
         return self.fold(0) if not self.settings.exists() and self.fold(0).settings.exists() else self
 
@@ -92,7 +95,7 @@ class RunFolder:
         return self.summary.exists() and read_json(self.summary)["outcome"] in ("finished", "reached_target")
 
     def check_free(self) -> None:
-        for path in (*self._contents(), self.fold(0).path):
+        for path in (*self._contents(), self.fold(0).path, *(seed.path for seed in self.seeds())):
             if path.exists():
                 raise DistribError(
                     f"{self.path} already holds a run ({path.name}). "
@@ -136,7 +139,7 @@ class RunFolder:
         write_atomically(self.summary, summary_file(summary))
 
     def _contents(self) -> tuple[Path, ...]:
-        logs, policies = (self.summary, self.metrics, self.events), (self.best_policy, self.final_policy)
+        logs, policies = (self.summary, self.metrics, self.events, self.episodes), (self.best_policy, self.final_policy)
         return self.settings, *logs, *policies, self.checkpoints, self.requests
 
     def _clear(self) -> None:
@@ -169,22 +172,24 @@ class RunFolder:
 
     def describe(self, description: Description) -> None:
         settings = description.settings.model_dump(mode="json", exclude_none=True, exclude={"out"})
-        content = {"env": description.env, "findable": description.findable, "settings": settings}
-        content |= {"modules": description.modules, "spaces": asdict(description.spaces)}
+        content = {**asdict(description.origin), "settings": settings, "spaces": asdict(description.spaces)}
+        content |= {"eval_env": asdict(description.eval_origin)} if description.eval_origin else {}
         write_json(self.settings, content | ({"recipe": description.recipe} if description.recipe else {}))
 
     def description(self) -> Description:
         if self.first_run() is not self:
             raise DistribError(f"{self.path} holds a run for each fold. Give one of them, such as {self.fold(0).path}.")
+        if seeds := self.seeds():
+            raise DistribError(f"{self.path} holds a run for each seed. Give one of them, such as {seeds[0].path}.")
         if not self.settings.is_file():
             raise DistribError(f"{self.path} is not a run folder: it has no {self.settings.name}.")
         stored = read_json(self.settings)
         try:
             # Naming every field keeps DISTRIB_* variables from changing what the run was.
             values = {name: field.default for name, field in Settings.model_fields.items()} | stored["settings"]
-            env, findable, spaces = str(stored["env"]), bool(stored["findable"]), spaces_from(stored["spaces"])
-            modules = tuple(map(str, stored.get("modules", ())))
-            return Description(env, findable, checked(values), spaces, stored.get("recipe"), modules)
+            origin, spaces = Origin.from_stored(stored), spaces_from(stored["spaces"])
+            eval_origin = Origin.from_stored(stored["eval_env"]) if "eval_env" in stored else None
+            return Description(origin, checked(values), spaces, stored.get("recipe"), eval_origin)
         except (AttributeError, KeyError, TypeError, DistribError) as error:
             raise DistribError(f"{self.settings} is damaged: {error}") from None
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from distrib.actors import evaluator
+from distrib.actors.evaluation import cap_notice
 from distrib.actors.evaluator import STEP_CAP, Evaluator, Request, Thoroughness
 from distrib.envs.environment import find
 from tests import toys
@@ -43,13 +44,13 @@ def test_evaluation_takes_no_illegal_action():
 def test_evaluation_of_an_endless_episode_stops_at_the_cap_and_says_so():
     result = evaluated(toys.Constant, untrained(toys.Constant), 1)
     assert (result.mean_return, result.standard_error, result.capped_episodes) == (STEP_CAP, None, 1)
-    assert "cap of 27,000 steps" in result.cap_notice
+    assert "cap of 27,000 steps" in cap_notice(result)
 
 
 def test_evaluation_plays_exactly_the_episodes_asked_for():
     result = evaluated(toys.constant_with_time_limit, untrained(toys.constant_with_time_limit), 103)
     assert (result.episodes, result.mean_return, result.standard_error, result.mean_length) == (103, 5, 0, 5)
-    assert result.cap_notice is None
+    assert cap_notice(result) is None
 
 
 def test_the_standard_error_is_that_of_the_episodes_mean():

@@ -15,13 +15,14 @@ from matplotlib.image import imread
 
 from benchmarks.learning.units import Quiz
 from distrib import isv
+from distrib.envs.origin import Origin
 from distrib.errors import DistribError
 from distrib.model.policy import load_policy
 from distrib.monitoring.report import charts
 from distrib.monitoring.report.controllers import cards
 from distrib.monitoring.report.distributions import Sample, beliefs
 from distrib.monitoring.report.timing import Staffing, timing
-from distrib.monitoring.report.traces import metric_traces
+from distrib.monitoring.traces import metric_traces
 from distrib.reporting import write_report
 from distrib.settings import Settings, amended, parse_assignments
 from distrib.storage import checkpoints
@@ -262,7 +263,7 @@ def test_the_report_gives_each_input_s_scale_and_names_those_that_are_constant_o
 
     run, folder = LocalRun(Gauges, steps=5000).advance(), RunFolder(tmp_path)
     spec = run.plan.actor
-    folder.describe(Description("gauges", False, run.plan.settings, spec.spaces))
+    folder.describe(Description(Origin("gauges"), run.plan.settings, spec.spaces))
     checkpoints.commit(
         checkpoints.write(folder.checkpoints, run.learner.record(), spec.network, spec.page_format, None)
     )

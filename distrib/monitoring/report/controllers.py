@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from distrib.isv import BY_NAME, CONTROLLERS, Controller
 from distrib.monitoring.report import charts
-from distrib.monitoring.report.traces import Traces, latest
+from distrib.monitoring.traces import Traces, latest
 
 _REACH = 30  # a bound further than this factor from its knob would flatten the trace, and is only named
 _LOGARITHMIC_RATIO = 30  # a chart is logarithmic if its largest value is over this many times its least

@@ -12,9 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.image import imsave
 from numpy.typing import NDArray
 
-from distrib.isv import at
-from distrib.model.argmax import Mask, expected_values, softmax, support
-from distrib.model.gaps import gap_penalties
+from distrib.model.argmax import Mask
 from distrib.model.network import Floats
 from distrib.model.policy import Policy
 from distrib.monitoring.report import charts
@@ -93,11 +91,9 @@ def beliefs(sample: Sample) -> list[Belief]:
 
     The list is empty if the sample has no row with a legal action and finite values.
     """
-    network, snapshot = sample.policy._network, sample.policy._snapshot
-    atom_values = support(snapshot.isv, network.atoms)
-    mass = softmax(sample.policy._outputs(sample.inputs).value_logits)
-    values = expected_values(mass, atom_values)
-    penalties = gap_penalties(values, sample.legal, snapshot.isv)
+    network = sample.policy._network
+    returns, mass = sample.policy._beliefs(sample.inputs, sample.legal)
+    values = (returns * mass).sum(axis=-1)
     best = np.where(sample.legal, values, -np.inf).max(axis=1)
     worst = np.where(sample.legal, values, np.inf).min(axis=1)
     rows = np.flatnonzero(np.isfinite(best - worst))
@@ -115,6 +111,5 @@ def beliefs(sample: Sample) -> list[Belief]:
         pixels, others = np.split(sample.inputs[row], [network.pixels])
         image = sample.policy._spaces.image
         frame = pixels.reshape(image.stack, -1, image.height, image.width)[-1] if image else None
-        returns = (atom_values + penalties[row, ranked, None]) / snapshot.isv[at.reward_scale]
-        found.append(Belief(title, frame, others, returns, actions, mass[row, ranked]))
+        found.append(Belief(title, frame, others, returns[row, ranked], actions, mass[row, ranked]))
     return found

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from distrib.monitoring.report.traces import Traces, latest
+from distrib.monitoring.traces import Traces, latest
 from distrib.settings import Settings
 
 _LARGE_BATCH = 4096  # rows; by here an update's fixed cost is a small part of it

@@ -15,8 +15,8 @@ from distrib.monitoring.report.distributions import Sample, beliefs
 from distrib.monitoring.report.inputs import LEFT_ITS_RANGE, Inputs
 from distrib.monitoring.report.page import write_page
 from distrib.monitoring.report.timing import Staffing, timing
-from distrib.monitoring.report.traces import Traces, evaluation_traces, latest
 from distrib.monitoring.scores import Scores
+from distrib.monitoring.traces import Traces, evaluation_traces, latest
 from distrib.settings import Settings
 
 Event = Mapping[str, Any]
