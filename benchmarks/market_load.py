@@ -51,19 +51,23 @@ def load(path: Path) -> dict[str, float]:
     peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     return {
         "rows": len(loaded),
-        "seconds": round(seconds, 2),
+        "seconds": round(seconds, 3),
         "arrays_mb": round(arrays / 1e6),
         "peak_mb": round(peak / 1e6),
         "peak_over_arrays": round(peak / arrays, 2),
     }
 
 
+def load_in_fresh_process(path: Path) -> dict[str, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(load, path).result()
+
+
 def measure(suffix: str, rows: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / f"books.{suffix}"
         write(path, rows)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            return fresh.submit(load, path).result()
+        return load_in_fresh_process(path)
 
 
 def main() -> None:

@@ -1,10 +1,11 @@
 """One file's books as they are stored, and how they come out of a table."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,13 @@ from distrib.market.readers import depth, limits
 from distrib.market.readers.table import Batch, Table
 
 Arrays = dict[str, NDArray[Any]]
+Item = TypeVar("Item")
+
+_LONG_STEP = 6 * 3600 * 10**9
+_SESSIONS = (
+    " If they are in order, and a night session has the next day's date, pass --column date=TradingDay for a CTP "
+    "file, and otherwise --column date= with --date for the first evening."
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class BookFile:
     notes: tuple[str, ...]
     details: dict[str, Any] = field(default_factory=dict)
     sort_keys: NDArray[Any] | None = None  # [rows], where the format lets rows be out of order
+    unused_columns: tuple[str, ...] = ()
 
     def in_order(self) -> Books:
         books, lines = self.books, self.lines
@@ -38,10 +47,11 @@ class BookFile:
             lines = lines[order]
         if (back := books.times[1:] < books.times[:-1]).any():
             row = int(back.argmax()) + 1
+            is_dated, step = "date_column" in self.details, int(books.times[row - 1] - books.times[row])
             raise DistribError(
                 f"{self.paths[0]}, {self.row_word} {lines[row]}: time runs backwards, from "
                 f"{time_text(books.times[row - 1])} to {time_text(books.times[row])}. "
-                "Sort the rows, oldest first."
+                "Sort the rows, oldest first." + _SESSIONS * (is_dated and step > _LONG_STEP)
             )
         return books
 
@@ -54,31 +64,62 @@ def gather(
     table: Table, columns: Sequence[int], parse: Callable[[Batch], Arrays], levels: int, skip_bad_rows: bool
 ) -> tuple[Arrays, list[int]]:
     """What `parse` makes of the good rows, with their "lines"; and the lines that were skipped."""
-    limits.check_books(table.path, table.expected_rows, levels)
-    whole: Arrays = {}
     skipped: list[int] = []
-    rows = 0
+    pieces = good_rows(table, columns, parse, skipped if skip_bad_rows else None)
+    return collected(table.path, pieces, table.expected_rows, levels), skipped
+
+
+def good_rows(
+    table: Table, columns: Sequence[int], parse: Callable[[Batch], Arrays], skipped: list[int] | None
+) -> Iterator[Arrays]:
+    """Parses each batch, and adds its "lines". A bad row's line goes to `skipped`, or without that is an error."""
+    return filter(None, _read_ahead(_parsed(_read_ahead(table.batches(table, columns)), parse, skipped)))
+
+
+def _parsed(batches: Iterable[Batch], parse: Callable[[Batch], Arrays], skipped: list[int] | None) -> Iterator[Arrays]:
+    """Yields once for every batch, even if nothing is left of it, so that an interrupt never waits for more."""
     fault = ""
-    for batch in table.batches(table, columns):
+    any_good = False
+    for batch in batches:
         arrays = parse(batch) if len(batch) else {}
-        skipped += batch.skipped_lines(skip_bad_rows)
+        lost = batch.skipped_lines(skipped is not None)
+        if skipped is not None:
+            skipped += lost
         fault = fault or batch.first_fault()
-        if not batch.good.any():
-            continue
-        good = slice(None) if batch.good.all() else batch.good
-        start, rows = rows, rows + int(batch.good.sum())
-        limits.check_books(table.path, rows, levels)
-        for name, array in {**arrays, "lines": batch.lines}.items():
+        arrays = {**arrays, "lines": batch.lines} if batch.good.any() else {}
+        any_good |= bool(arrays)
+        yield arrays if batch.good.all() else {name: array[batch.good] for name, array in arrays.items()}
+    if fault and not any_good:
+        raise DistribError(f"{fault} No row of the file is good.")
+
+
+def _read_ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """Makes each item on another thread while the one before it is used. PyArrow and NumPy release the GIL."""
+    iterator = iter(items)
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, iterator, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, iterator, None)
+            yield item
+
+
+def collected(path: Path, pieces: Iterable[Arrays], expected_rows: int, levels: int) -> Arrays:
+    """Joins pieces of books as they come, within the limit on memory."""
+    limits.check_books(path, expected_rows, levels)
+    whole: Arrays = {}
+    rows = 0
+    for piece in pieces:
+        start, rows = rows, rows + len(piece["lines"])
+        limits.check_books(path, rows, levels)
+        for name, array in piece.items():
             if name not in whole:
-                whole[name] = np.empty((max(rows, table.expected_rows), *array.shape[1:]), array.dtype)
+                whole[name] = np.empty((max(rows, expected_rows), *array.shape[1:]), array.dtype)
             if len(whole[name]) < rows:
                 _resize(whole[name], rows + rows // 8)
-            whole[name][start:rows] = array[good]
-    if fault and not rows:
-        raise DistribError(f"{fault} No row of the file is good.")
+            whole[name][start:rows] = array
     for array in whole.values():
         _resize(array, rows)
-    return whole, skipped
+    return whole
 
 
 def _resize(array: NDArray[Any], rows: int) -> None:
@@ -108,7 +149,6 @@ def assemble(arrays: Mapping[str, NDArray[Any]], price_scale: float) -> tuple[Bo
     if holes:
         notes.append(f"Quotes beyond an empty level are left out, on {holes:,} sides of books.")
     halted = arrays.get("halted", np.zeros(len(arrays["time"]), bool))
-    books = Books(arrays["time"], prices[0], prices[1], sizes[0], sizes[1], halted, arrays["features"])
-    if 2 * (books.bid_prices[:, 0] > books.ask_prices[:, 0]).sum() > len(books):
-        notes.append("Most bids are above their asks. If the columns are swapped, name them with --column.")
+    contracts = arrays.get("contracts", np.zeros(len(halted), np.uint32))
+    books = Books(arrays["time"], prices[0], prices[1], sizes[0], sizes[1], halted, arrays["features"], contracts)
     return books, notes

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from distrib.errors import DistribError
-from distrib.market.readers import spellings, streams
+from distrib.market.readers import not_books, spellings, streams
 from distrib.market.readers.options import ReadOptions
-from distrib.market.readers.table import Batch, Table, flags
+from distrib.market.readers.table import Batch, NoRows, Table, flags
 
 HEAD_BYTES = 1 << 20
 HEAD_LINES = 200
@@ -32,7 +32,7 @@ def open_table(path: Path, options: ReadOptions) -> Table:
     start = header + 1 if header is not None else _first_data_row(rows)
     sample = [row for row in rows[start:] if any(row)]
     if not sample:
-        raise DistribError(f"{path} has a header but no rows.")
+        raise NoRows(f"{path} has a header but no rows.")
     width = _usual_width(sample)
     names = [""] * width
     if header is not None:
@@ -64,7 +64,8 @@ def _head(path: Path) -> list[str]:
         data = stream.read(HEAD_BYTES)
     text = _decoded(path, data)
     if not text.strip():
-        raise DistribError(f"{path} is empty.")
+        raise NoRows(f"{path} is empty.")
+    not_books.check_text(path, text)
     lines = re.split(r"\r\n|\r|\n", text, maxsplit=HEAD_LINES)
     cut_short = len(lines) > HEAD_LINES or len(data) == HEAD_BYTES
     return lines[:-1] if cut_short else lines
@@ -111,9 +112,8 @@ def _first_data_row(rows: Sequence[Sequence[str]]) -> int:
 
 def _header(rows: Sequence[Sequence[str]], options: ReadOptions) -> int | None:
     named = {name.lower() for name in options.columns.values() if name and not name.isdigit()}
-    known = [
-        0 if _is_data(row) else sum(cell.lower() in named or spellings.is_known(cell) for cell in row) for row in rows
-    ]
+    is_known = spellings.of(options).is_known
+    known = [0 if _is_data(row) else sum(cell.lower() in named or is_known(cell) for cell in row) for row in rows]
     if max(known) >= 2:
         return known.index(max(known))
     width = _usual_width(rows)
@@ -178,9 +178,10 @@ def _parse(table: Table, columns: Sequence[int], block: bytes, skip: int, before
     batch = Batch(table, {int(key): parsed[key].combine_chunks() for key in wanted}, lines)
 
     # A quote that is never closed swallows the rows below it, which nothing could then count.
-    last = batch.cells[len(keys) - 1]
-    swallowed = flags(pc.match_substring_regex(last, f"[\r\n](.*[{table.delimiter}]){{2}}"))
-    unclosed = [*lines[swallowed][:1], *(before + row.number for row in misfits if "\n" in row.text.strip())]
+    unclosed = [before + row.number for row in misfits if "\n" in row.text.strip()]
+    if b'"' in block:
+        last = batch.cells[len(keys) - 1]
+        unclosed += list(lines[flags(pc.match_substring_regex(last, f"[\r\n](.*[{table.delimiter}]){{2}}"))][:1])
     if unclosed:
         raise DistribError(f"{table.path}, line {min(unclosed)} opens a quote and does not close it.")
     for row in misfits:

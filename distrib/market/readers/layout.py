@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from distrib.errors import DistribError, suggestion
-from distrib.market.readers import dbn
+from distrib.market.readers import dbn, not_books, spellings
 from distrib.market.readers.options import ReadOptions
-from distrib.market.readers.spellings import BOOK_ROLES, NAMES, bare, book_role, squashed
+from distrib.market.readers.spellings import BOOK_ROLES, CHANGE_ROLES, PRESENT, Spellings, bare, squashed
 from distrib.market.readers.table import Table
 
 _BOOK_TICKER = "update_id best_bid_price best_bid_qty best_ask_price best_ask_qty transaction_time event_time"
+_TARDIS_CHANGES = "exchange symbol timestamp local_timestamp is_snapshot side price amount"
 _TIME = r"\d[^;]*\d[^;]*"
 _NUMBER = r"-?\d[-+\d.,eE\s]*"
 # Files that come with no header, told by their rows joined with semicolons.
@@ -21,13 +22,19 @@ _HEADERLESS = {
     rf"{_TIME};{_NUMBER};{_NUMBER};0": "time bid ask -",  # HistData
     rf"[A-Za-z][^;]*;{_TIME};{_NUMBER};{_NUMBER}": "symbol time bid ask",  # TrueFX
     rf"[-\d./]+;\d+:[\d:.,]+;{_NUMBER};{_NUMBER}": "date time bid ask",
+    rf"([^;]*;){{2}}({_NUMBER};){{2}}(?i:(true|false);(bid|ask))(;{_NUMBER}){{2}}": _TARDIS_CHANGES,
 }
+# In a table of quotes, these names mean something only in one vendor's files.
+_VENDORS_OWN = {"update_id": "bookTicker", "action": "databento", "flags": "databento"}
+
+
+Chosen = Mapping[tuple[str, int], int | None]  # what --column flags say: a position or None, by role and level
 
 
 @dataclass(frozen=True)
 class Layout:
-    book: dict[str, list[int]]  # for bid, ask and any sizes: a position a level, from the best
-    other: dict[str, int]  # the position of each role in NAMES that is present
+    book: dict[str, list[int]]  # for bid, ask and any sizes: a position a level, from the best. Empty for level changes
+    other: dict[str, int]  # the position of each other role that is present
     vendor: str | None = None
     notes: tuple[str, ...] = ()
     features: tuple[int, ...] = ()
@@ -40,30 +47,55 @@ class Layout:
         book = (column for columns in self.book.values() for column in columns)
         return list(dict.fromkeys([*self.other.values(), *book, *self.features]))
 
+    def unused(self, table: Table) -> tuple[str, ...]:
+        """The names of the columns that are not read. One with no name is listed only if it has cells."""
+        used = self.columns()
+        return tuple(
+            name or f"column {column + 1}"
+            for column, name in enumerate(table.names)
+            if column not in used and (name or any(row[column] for row in table.sample))
+        )
+
 
 def find(table: Table, options: ReadOptions) -> Layout:
-    given = options.columns
+    given, spelled = options.columns, spellings.of(options)
     names = list(table.names)
     notes = []
-    if not any(names) and not {"time", "bid", "ask"} <= given.keys():
+    if not any(names) and not any({"time", *prices} <= given.keys() for prices in (("bid", "ask"), ("price",))):
         names = _usual_names(table)
         notes.append(f"There is no header, so the columns are read as: {', '.join(names)}.")
     keys = [squashed(name) for name in names]
-    if {"tsevent", "orderid"} <= set(keys) and "bidpx00" not in keys:
+    if {"tsevent", "orderid"} <= set(keys) and not {"bidpx00", "tsinit"} & set(keys):
         raise dbn.wrong_schema(table.path, "mbo")
     chosen = {_role(role): _position(table, f"--column {role}", str(name)) for role, name in given.items()}
     # A column that a flag has claimed has no other role.
     names = ["" if column in chosen.values() else name for column, name in enumerate(names)]
     vendor = _vendor(table, keys)
-    other = _other_columns(table, names, chosen, vendor)
-    book = book_columns(table, names, chosen)
+    other = _other_columns(table, names, chosen, spelled)
+    features = feature_columns(table, options.features)
+    stated = {role for role, _ in chosen}
+    has_quotes = {"bid", "ask"} & (stated | {known[0] for name in names if (known := spelled.book_role(name))})
+    if not has_quotes or {"side", "price"} <= stated:
+        not_books.check_columns(table, other.keys() | stated)
+        if {"side", "price", "size"} <= other.keys():
+            kept = {role: column for role, column in other.items() if role not in ("update_id", "flags", "event_time")}
+            return Layout({}, _with_time(table, names, kept), None, tuple(notes), features)
+    other = {
+        role: column
+        for role, column in _with_time(table, names, other).items()
+        if role not in CHANGE_ROLES and _VENDORS_OWN.get(role, vendor) == vendor
+    }
+    if vendor not in ("databento", "bookTicker"):
+        other.pop("event_time", None)
+    book = book_columns(table, names, chosen, spelled)
     if "bid_size" not in book:
         if len(book["bid"]) > 1:
             notes.append("No sizes were found, so only the best level is read.")
         book = {side: columns[:1] for side, columns in book.items()}
-        if unread := [name for name in names if re.search("bid|ask", name.lower()) and not book_role(name)]:
+        if unread := [name for name in names if re.search("bid|ask", name.lower()) and not spelled.book_role(name)]:
             notes.append(f"If '{unread[0]}' holds sizes, pass --column bid_size=NAME --column ask_size=NAME.")
-    return Layout(book, other, vendor, tuple(notes), feature_columns(table, options.features))
+    book = {role: columns[: options.levels] for role, columns in book.items()}
+    return Layout(book, other, vendor, tuple(notes), features)
 
 
 def feature_columns(table: Table, features: Sequence[str]) -> tuple[int, ...]:
@@ -88,6 +120,7 @@ def _usual_names(table: Table) -> list[str]:
             return names.split()
     if re.search(r"(?i)_(message|orderbook)_\d", table.path.name):
         raise DistribError(f"{table.path} looks like half of a LOBSTER pair, and the other is not beside it.")
+    not_books.check_unnamed(table)
     raise DistribError(
         f"{table.path} has no header. Give the columns' positions, counted from 1, as in "
         "--column time=1 --column bid=2 --column ask=3 --column bid_size=4 --column ask_size=5."
@@ -104,13 +137,14 @@ def _vendor(table: Table, keys: Sequence[str]) -> str | None:
 
 def _role(role: str) -> tuple[str, int]:
     """Parses the role in a --column flag into its name and its level, counted from 0."""
-    if role.lower() in NAMES:
+    if role.lower() in PRESENT.names:
         return role.lower(), 0
-    if (found := book_role(role)) and found[1] != 0:
+    if (found := PRESENT.book_role(role)) and found[1] != 0:
         return found[0], (found[1] or 1) - 1
     raise DistribError(
-        f"--column has no role '{role}'. The roles are time, date, symbol, venue, halted, "
-        f"{', '.join(BOOK_ROLES)}, and bid_2 and so on for deeper levels."
+        f"--column has no role '{role}'. The roles are time, date, milliseconds, symbol, suffix, venue, contract, "
+        f"halted, {', '.join(BOOK_ROLES)}, bid_2 and so on for deeper levels, and for level changes "
+        f"{', '.join(CHANGE_ROLES)}."
     )
 
 
@@ -149,33 +183,39 @@ def _only(table: Table, role: str, columns: Sequence[int]) -> int:
     return columns[0]
 
 
-def _other_columns(
-    table: Table, names: Sequence[str], chosen: Mapping[tuple[str, int], int | None], vendor: str | None
-) -> dict[str, int]:
+def _other_columns(table: Table, names: Sequence[str], chosen: Chosen, spelled: Spellings) -> dict[str, int]:
     keys = [squashed(name) for name in names]
-    other = {}
-    for role, forms in NAMES.items():
+    other = {role: column for (role, _), column in chosen.items() if role not in BOOK_ROLES and column is not None}
+    for role, forms in spelled.names.items():
         if (role, 0) in chosen:
-            if (column := chosen[role, 0]) is not None:
-                other[role] = column
             continue
+        taken = other.get("symbol") if role == "contract" else None
         for form in forms:
-            if columns := [column for column, key in enumerate(keys) if re.fullmatch(form, key)]:
+            if columns := [column for column, key in enumerate(keys) if re.fullmatch(form, key) and column != taken]:
                 other[role] = _only(table, role, columns) if role == "time" else columns[0]
                 break
-    if "time" not in other:
-        unnamed_index = keys[0] in ("", "index", "unnamed0") and any(":" in row[0] for row in table.sample)
-        if not unnamed_index and "date" not in other:
+    return other
+
+
+def _with_time(table: Table, names: Sequence[str], other: Mapping[str, int]) -> dict[str, int]:
+    """The columns, with one for the time first. Where none is named so, an index of times or the date serves."""
+    rest = dict(other)
+    if "time" not in rest:
+        if squashed(names[0]) in ("", "index", "unnamed0") and any(":" in row[0] for row in table.sample):
+            rest["time"] = 0
+        elif "date" in rest:
+            rest["time"] = rest.pop("date")
+        else:
             raise _missing(table, "time")
-        other["time"] = 0 if unnamed_index else other.pop("date")
-    unused = {"databento": ["update_id"], "bookTicker": ["action"]}.get(vendor or "", ["update_id", "action"])
-    return {role: column for role, column in other.items() if role not in unused}
+    # CTP's UpdateMillisec belongs to its UpdateTime, and not to a recorder's own time beside them.
+    time, fraction = (squashed(names[rest[role]]) if role in rest else "" for role in ("time", "milliseconds"))
+    if fraction.startswith("update") and time not in ("", "updatetime", "time"):
+        del rest["milliseconds"]
+    return {"time": rest.pop("time"), **rest}
 
 
-def book_columns(
-    table: Table, names: Sequence[str], chosen: Mapping[tuple[str, int], int | None]
-) -> dict[str, list[int]]:
-    roles = {column: known for column, name in enumerate(names) if (known := book_role(name))}
+def book_columns(table: Table, names: Sequence[str], chosen: Chosen, spelled: Spellings) -> dict[str, list[int]]:
+    roles = {column: known for column, name in enumerate(names) if (known := spelled.book_role(name))}
     first_number = 0 if any(number == 0 for _, number in roles.values()) else 1
     numbered = set(roles.values())
     found: dict[tuple[str, int], list[int]] = defaultdict(list)

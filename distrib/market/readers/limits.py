@@ -15,12 +15,12 @@ def check_file(path: Path) -> None:
 
 
 def check_books(path: Path, rows: int, levels: int) -> None:
-    needed = rows * (32 * levels + 9)  # four float64 a level, a time and a flag
+    needed = rows * (32 * levels + 13)  # four float64 a level, a time, a flag and a contract
     # Joining files holds the books twice for a moment.
     allowed = min(LARGEST, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2)
     if needed > allowed:
         raise DistribError(
             f"{path} is too much data: {rows:,} books of depth {levels} need {needed / GB:.1f} GB, and "
             f"the limit is {allowed / GB:.1f} GB ({LARGEST / GB:g} GB, or half the memory). "
-            "Give fewer days or levels."
+            "Give fewer days, or fewer levels with --levels."
         )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distrib.errors import DistribError
-from distrib.market.readers import delimited, depth, features, instruments, layout, streams
+from distrib.market.readers import delimited, depth, features, instruments, layout, spellings, streams
 from distrib.market.readers.book_file import Arrays, BookFile, assemble, gather
 from distrib.market.readers.numbers import Numbers
 from distrib.market.readers.options import ReadOptions
-from distrib.market.readers.spellings import book_role
-from distrib.market.readers.table import Batch, Mask, Table
+from distrib.market.readers.table import Batch, Mask, NoRows, Table
 from distrib.market.readers.times import Clock
 
 PRICE_SCALE = 10_000
@@ -43,10 +43,16 @@ def pair(path: Path) -> tuple[Path, Path] | None:
 
 def read(message_path: Path, book_path: Path, options: ReadOptions) -> BookFile:
     symbol = instruments.from_name(book_path, _NAME, options.symbol)
+    message_table, book_table = _opened(message_path, options), _opened(book_path, options)
+    if not (message_table or book_table):
+        raise NoRows(f"{book_path} and {message_path.name} have no rows.")
+    if not (message_table and book_table):
+        raise DistribError(f"Only one of {message_path} and {book_path.name} has rows.")
     with streams.failures_named(message_path):
-        messages, skipped_messages = _messages(delimited.open_table(message_path, options), options)
+        messages, skipped_messages = _messages(message_table, options)
     with streams.failures_named(book_path):
-        levels, skipped_books = _levels(delimited.open_table(book_path, options), options)
+        found = _layout(book_table, options)
+        levels, skipped_books = _levels(book_table, found, options)
     total, book_total = (
         len(messages["lines"]) + len(skipped_messages),
         len(levels["lines"]) + len(skipped_books),
@@ -80,14 +86,21 @@ def read(message_path: Path, book_path: Path, options: ReadOptions) -> BookFile:
         total - len(books),
         tuple(notes),
         details,
+        unused_columns=found.unused(book_table),
     )
+
+
+def _opened(path: Path, options: ReadOptions) -> Table | None:
+    with streams.failures_named(path), suppress(NoRows):
+        return delimited.open_table(path, options)
+    return None
 
 
 def _messages(table: Table, options: ReadOptions) -> tuple[Arrays, list[int]]:
     if len(table.names) < 6:
         raise DistribError(f"{table.path} has {len(table.names)} columns, and a LOBSTER message file has 6.")
     clock = Clock(TIME, None, replace(options, time_unit="s"))
-    numbers = Numbers(options.decimal)
+    numbers = Numbers(options)
 
     def parse(batch: Batch) -> Arrays:
         numbers.learn_mark(batch, [PRICE])
@@ -100,20 +113,25 @@ def _messages(table: Table, options: ReadOptions) -> tuple[Arrays, list[int]]:
     return gather(table, [TIME, TYPE, PRICE], parse, 1, options.skip_bad_rows)
 
 
-def _levels(table: Table, options: ReadOptions) -> tuple[Arrays, list[int]]:
-    if any(map(book_role, table.names)):  # somebody has added a header
-        columns = layout.book_columns(table, table.names, {})
+def _layout(table: Table, options: ReadOptions) -> layout.Layout:
+    spelled = spellings.of(options)
+    if any(map(spelled.book_role, table.names)):  # somebody has added a header
+        columns = layout.book_columns(table, table.names, {}, spelled)
     else:
         width = len(table.names) - (not any(row[-1] for row in table.sample))
         if width % 4:
             raise DistribError(f"{table.path} has {width} columns, and a LOBSTER book file has 4 a level.")
         roles = ("ask", "ask_size", "bid", "bid_size")
         columns = {role: list(range(first, width, 4)) for first, role in enumerate(roles)}
-    found = layout.Layout(columns, {}, features=layout.feature_columns(table, options.features))
-    numbers = Numbers(options.decimal)
+    columns = {role: levels[: options.levels] for role, levels in columns.items()}
+    return layout.Layout(columns, {}, features=layout.feature_columns(table, options.features))
+
+
+def _levels(table: Table, found: layout.Layout, options: ReadOptions) -> tuple[Arrays, list[int]]:
+    numbers = Numbers(options)
 
     def parse(batch: Batch) -> Arrays:
-        arrays = depth.read(batch, columns, numbers, NO_PRICE)
+        arrays = depth.read(batch, found.book, numbers, NO_PRICE)
         return arrays | {"features": features.read(batch, found.features, numbers)}
 
     return gather(table, found.columns(), parse, found.levels, options.skip_bad_rows)

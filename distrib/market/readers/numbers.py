@@ -8,9 +8,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from distrib.errors import DistribError
+from distrib.market.readers.options import ReadOptions
 from distrib.market.readers.table import Batch, Mask, flags, is_text, matches
 
-_BLANK = r"|nan|na|null|none"
+_FIRST_BLANK = r"|nan|na|null|none"
+_BLANK = _FIRST_BLANK + r"|#?n/a( n/a)?|n\.a\.?|<na>|nil|\\n|--?"
 _SPACES = r" \x{a0}\x{202f}'\x{2019}"  # between thousands, whatever the decimal mark
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # decimal, thousands
 _EITHER_WAY = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
@@ -40,22 +42,24 @@ def with_point(text: pa.Array, decimal: str) -> tuple[pa.Array, Mask]:
 class Numbers:
     """Holds a file's decimal mark, once its cells have shown it."""
 
-    def __init__(self, decimal: str | None) -> None:
-        self.decimal = decimal
+    def __init__(self, options: ReadOptions) -> None:
+        self.decimal = options.decimal
+        self.blank = _FIRST_BLANK if options.by_first_rules else _BLANK
         self.notes: list[str] = []
 
     def learn_mark(self, batch: Batch, columns: Sequence[int]) -> None:
         """Infers the decimal mark from the last mark in most cells, so one mistyped cell cannot rescale the rest."""
         if self.decimal or not (columns := [column for column in columns if is_text(batch.cells[column])]):
             return
-        text = pa.concat_arrays([batch.cells[column] for column in columns])
+        encoded = pa.concat_arrays([batch.cells[column] for column in columns]).fill_null("").dictionary_encode()
+        text, cells = encoded.dictionary, encoded.indices.to_numpy()
         if not flags(pc.match_substring_regex(text, "[.,]")).any():
             return
         text = pc.utf8_trim_whitespace(text)
         # A mark that comes twice in a number is between thousands, so the other is the decimal mark.
-        points = matches(text, r"[^.]*\.[^.,]*|[^.]*,[^.]*,[^.]*")
-        commas = matches(text, r"[^,]*,[^.,]*|[^,]*\.[^,]*\.[^,]*")
-        clear = ~matches(text, _EITHER_WAY)
+        points = matches(text, r"[^.]*\.[^.,]*|[^.]*,[^.]*,[^.]*")[cells]
+        commas = matches(text, r"[^,]*,[^.,]*|[^,]*\.[^,]*\.[^,]*")[cells]
+        clear = ~matches(text, _EITHER_WAY)[cells]
         if points.any() and points.sum() >= commas.sum():
             self.decimal = "point"
         elif (commas & clear).any():
@@ -97,7 +101,7 @@ class Numbers:
         numbers, grouped = with_point(text, self.decimal or "point")
         values = _floats(numbers)
         if (missing := np.isnan(values)).any():
-            batch.reject(missing & ~matches(text, _BLANK), column, "is not a number")
+            batch.reject(missing & ~matches(text, self.blank), column, "is not a number")
         if is_price and grouped.any() and (others := values[~grouped & ~missing & (values != 0)]).size:
             # One 86,655 among many 86.655 is a slip of the finger.
             slips = grouped & matches(text, _EITHER_WAY) & (abs(values) > 100 * np.median(abs(others)))

@@ -8,6 +8,8 @@ from typing import Any
 
 from distrib.errors import DistribError
 
+FIRST_RULES, PRESENT_RULES = 1, 2
+MOST_LEVELS = 1000
 CHOICES = {
     "date_order": ("dmy", "mdy", "ymd"),
     "time_unit": ("s", "ms", "us", "ns", "days", "hhmmss"),
@@ -34,6 +36,14 @@ class ReadOptions:
     decimal: str | None = _flag("The decimal mark: point or comma")
     price_scale: float | None = _flag("What stored prices are divided by, such as 10000")
     features: tuple[str, ...] = _flag("Numeric columns to read beside the books, by name or position", ())
+    levels: int | None = _flag("The most levels to keep on each side; by default all, or 10 of level changes")
+    one_instrument: bool = _flag("Accept a mid that keeps jumping many spreads and back", False)
+    # Files give other books as the readers learn more, so a run stores which rules it was trained by.
+    rules: int = PRESENT_RULES
+
+    @property
+    def by_first_rules(self) -> bool:
+        return self.rules == FIRST_RULES
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "features", tuple(self.features))  # JSON gives a list
@@ -42,6 +52,8 @@ class ReadOptions:
         for name, choices in CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 raise DistribError(f"--{name.replace('_', '-')} is one of {', '.join(choices)}, not '{value}'.")
+        if self.levels is not None and not 1 <= self.levels <= MOST_LEVELS:
+            raise DistribError(f"--levels is from 1 to {MOST_LEVELS:,}, not {self.levels}.")
         if self.price_scale is not None and not 0 < self.price_scale < math.inf:
             raise DistribError(f"--price-scale must be above zero, not {self.price_scale}.")
         try:

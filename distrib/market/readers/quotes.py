@@ -1,15 +1,15 @@
-"""Books from one table that has both the times and the levels: every format but LOBSTER."""
+"""Tables in which each row is a whole book."""
 
-import re
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Any
 
+import databento_dbn as dbn
 import numpy as np
 
-from distrib.errors import DistribError
-from distrib.market.readers import depth, features, layout
-from distrib.market.readers.book_file import Arrays, BookFile, assemble, gather
-from distrib.market.readers.instruments import Selector, SymbolAbsent, from_name
+from distrib.market.books import Books
+from distrib.market.readers import depth
+from distrib.market.readers.book_file import Arrays, assemble, collected
+from distrib.market.readers.layout import Layout
 from distrib.market.readers.numbers import Numbers, carry_forward
 from distrib.market.readers.options import ReadOptions
 from distrib.market.readers.spellings import squashed
@@ -17,85 +17,65 @@ from distrib.market.readers.table import Batch, Table, matches
 from distrib.market.readers.times import Clock
 
 DATABENTO_SCALE = 1e9
-_BINANCE_NAME = re.compile(r"(?i)(\w+)-bookTicker-.*")
 
 
-def read(table: Table, options: ReadOptions) -> BookFile:
-    found = layout.find(table, options)
-    other = found.other
-    named = None if "symbol" in other else from_name(table.path, _BINANCE_NAME, options.symbol)
-    if options.symbol and other.keys() & {"symbol", "instrument_id"}:
-        table = replace(table, expected_rows=0)  # the symbol may have few of the file's rows
-    selector = Selector(other, options.symbol)
-    numbers = Numbers(options.decimal)
-    clock = Clock(other["time"], other.get("date"), options)
-    event_column = other.get("event_time") if found.vendor in ("databento", "bookTicker") else None
-    event_clock = None if event_column is None else Clock(event_column, None, options)
+class Quotes:
+    def __init__(self, table: Table, layout: Layout, numbers: Numbers, options: ReadOptions) -> None:
+        self.format = f"{layout.vendor} {table.format}" if layout.vendor else table.format
+        self._table = table
+        self._layout = layout
+        self._numbers = numbers
+        self._options = options
+        event_column = layout.other.get("event_time")
+        self._event_clock = None if event_column is None else Clock(event_column, None, options)
 
-    def parse(batch: Batch) -> Arrays:
-        selector.select(batch)
-        if not len(batch):
-            return {}
-        arrays: Arrays = {"time": clock.read(batch), **depth.read(batch, found.book, numbers)}
-        arrays["features"] = features.read(batch, found.features, numbers)
-        if event_clock:  # event times are only counted, so their faults go to a throwaway batch
-            arrays["event_time"] = event_clock.read(Batch(table, batch.cells, batch.lines))
+    def parse(self, batch: Batch) -> Arrays:
+        other, numbers = self._layout.other, self._numbers
+        arrays: Arrays = {**depth.read(batch, self._layout.book, numbers)}
+        if self._event_clock:  # event times are only counted, so their faults go to a throwaway batch
+            arrays["event_time"] = self._event_clock.read(Batch(batch.table, batch.cells, batch.lines))
         if "update_id" in other:
             arrays["update_id"] = numbers.read(batch, other["update_id"])
             batch.reject(np.isnan(arrays["update_id"]), other["update_id"], "is not a number")
         if "action" in other:
             cleared = matches(batch.text(other["action"]), "R")
             arrays["bid"][cleared] = arrays["ask"][cleared] = np.nan
-        if "halted" in other:
-            text = batch.text(other["halted"])
-            arrays["halted"] = matches(text, r"1(\.0*)?|true|t|yes|y")
-            valid = arrays["halted"] | matches(text, r"|0(\.0*)?|false|f|no|n")
-            batch.reject(~valid, other["halted"], "is neither true nor false")
+        if "flags" in other:
+            bits = np.nan_to_num(numbers.read(batch, other["flags"]), posinf=0, neginf=0) % 256
+            arrays["maybe_bad"] = bits.astype(np.uint8) & dbn.F_MAYBE_BAD_BOOK > 0
         return arrays
 
-    arrays, skipped = gather(table, found.columns(), parse, found.levels, options.skip_bad_rows)
-    if not arrays and selector.seen:
-        raise SymbolAbsent.of(table.path, options.symbol, selector.seen)
-    if not arrays:
-        raise DistribError(f"{table.path} has no rows.")
-    if found.vendor == "metatrader":
-        arrays |= {side: carry_forward(arrays[side]) for side in ("bid", "ask")}
-    books, notes = assemble(arrays, options.price_scale or _price_scale(table, found, arrays))
-    for side, prices in (("bid", books.bid_prices), ("ask", books.ask_prices)):
-        if np.isnan(prices[:, 0]).all():
-            notes.append(f"No book has any {side}.")
+    def collect(self, pieces: Iterable[Arrays]) -> Arrays:
+        return collected(self._table.path, pieces, self._table.expected_rows, self._layout.levels)
 
-    details: dict[str, Any] = {
-        **table.details,
-        "time_column": table.names[other["time"]] or other["time"] + 1,
-    }
-    if event_clock:
-        name = "ts_event" if found.vendor == "databento" else "event_time"
-        details[f"{name}_steps_back"] = int((np.diff(arrays["event_time"]) < 0).sum())
-    return BookFile(
-        (table.path,),
-        f"{found.vendor} {table.format}" if found.vendor else table.format,
-        books,
-        arrays["lines"],
-        table.row_word,
-        selector.symbol or named,
-        len(skipped),
-        (*found.notes, *clock.notes, *numbers.notes, *notes),
-        details,
-        arrays.get("update_id"),
-    )
+    def finish(self, arrays: Arrays, skipped_rows: int) -> tuple[Books, list[str], dict[str, Any]]:
+        """The books, notes on them, and details for `inspect`."""
+        details = {}
+        if self._layout.vendor == "metatrader":
+            arrays |= {side: carry_forward(arrays[side]) for side in ("bid", "ask")}
+        if self._event_clock:
+            name = "ts_event" if self._layout.vendor == "databento" else "event_time"
+            details[f"{name}_steps_back"] = int((np.diff(arrays["event_time"]) < 0).sum())
+        if "maybe_bad" in arrays:
+            details["maybe_bad_book_rows"] = int(arrays["maybe_bad"].sum())
+            arrays["halted"] = arrays["maybe_bad"] | arrays.get("halted", False)
+        books, notes = assemble(arrays, self._options.price_scale or self._price_scale(arrays))
+        if flagged := details.get("maybe_bad_book_rows"):
+            notes.append(f"{flagged:,} rows are flagged F_MAYBE_BAD_BOOK, so they are not traded on.")
+        if 2 * (books.bid_prices[:, 0] > books.ask_prices[:, 0]).sum() > len(books):
+            notes.append("Most bids are above their asks. If the columns are swapped, name them with --column.")
+        return books, notes, details
 
+    def _price_scale(self, arrays: Arrays) -> float:
+        """What the stored prices must be divided by.
 
-def _price_scale(table: Table, found: layout.Layout, arrays: Arrays) -> float:
-    """What the stored prices must be divided by.
-
-    Databento's raw and pretty tables have the same header, so only the prices tell them apart.
-    """
-    if table.format == "dbn":
-        return DATABENTO_SCALE
-    if squashed(table.names[found.book["bid"][0]]) != "bidpx00":
-        return 1
-    best = np.nan_to_num(np.concatenate([arrays["bid"][:, 0], arrays["ask"][:, 0]]))
-    # In raw units, a million is a tenth of a cent. A table that only borrows the names needs stronger evidence.
-    least = 1e6 if found.vendor == "databento" else 1e9
-    return DATABENTO_SCALE if abs(best).max() >= least and (best == np.rint(best)).all() else 1
+        Databento's raw and pretty tables have the same header, so only the prices tell them apart.
+        """
+        if self._table.format == "dbn":
+            return DATABENTO_SCALE
+        if squashed(self._table.names[self._layout.book["bid"][0]]) != "bidpx00":
+            return 1
+        best = np.nan_to_num(np.concatenate([arrays["bid"][:, 0], arrays["ask"][:, 0]]))
+        # In raw units, a million is a tenth of a cent. A table that only borrows the names needs stronger evidence.
+        least = 1e6 if self._layout.vendor == "databento" else 1e9
+        return DATABENTO_SCALE if abs(best).max() >= least and (best == np.rint(best)).all() else 1

@@ -1,7 +1,7 @@
 """Many files as one series of books."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from pathlib import Path
@@ -10,12 +10,13 @@ import numpy as np
 
 from distrib.errors import DistribError
 from distrib.market.books import Books
-from distrib.market.readers import limits, lobster
-from distrib.market.readers.book_file import time_text
+from distrib.market.readers import jumps, limits, lobster
+from distrib.market.readers.book_file import BookFile, time_text
 from distrib.market.readers.formats import read_file
-from distrib.market.readers.instruments import SymbolAbsent, listed
+from distrib.market.readers.instruments import listed
 from distrib.market.readers.numbers import carry_forward
 from distrib.market.readers.options import ReadOptions
+from distrib.market.readers.table import NoRows
 
 _DATA = re.compile(r"(?i).*\.(csv|tsv|txt|parquet|pq|dbn|gz|zstd?|zip)")
 _PAPERWORK = re.compile(r"(?i)[._].*|.*(readme|licen[cs]e).*|symbology\.csv")
@@ -27,12 +28,14 @@ class Loaded:
     skipped_rows: int
     notes: tuple[str, ...]
     files: tuple[Path, ...]  # in the order of time, with both files of a LOBSTER pair
+    misread: str | None = None  # the note that warns of what a stored run's own rules got wrong
 
 
 @dataclass(frozen=True)
 class _Part:
     paths: tuple[Path, ...]
     books: Books
+    unused_columns: tuple[str, ...]
 
 
 def data_files(paths: Sequence[Path]) -> list[Path]:
@@ -58,18 +61,28 @@ def _is_data(file: Path, folder: Path) -> bool:
     return bool(_DATA.fullmatch(file.name)) and not is_paperwork and file.is_file()
 
 
-def read_books(paths: Sequence[Path], options: ReadOptions) -> Loaded:
+def read_files(paths: Sequence[Path], options: ReadOptions) -> Iterator[tuple[Path, BookFile | NoRows]]:
+    """Reads the data files one by one. Those with no rows come last, and are an error only if no other has any."""
+    files = data_files(paths)
+    empty = []
+    for path in files:
+        try:
+            yield path, read_file(path, options)
+        except NoRows as error:
+            empty.append((path, error.with_traceback(None)))
+    if len(empty) == len(files):
+        raise empty[0][1]
+    yield from empty
+
+
+def read_series(paths: Sequence[Path], options: ReadOptions) -> Loaded:
     parts: list[_Part] = []
-    absent: list[SymbolAbsent] = []
     symbols: dict[str, Path] = {}
     noted: dict[str, list[Path]] = {}
     skipped = cells = rows = 0
-    for path in data_files(paths):
-        try:
-            file = read_file(path, options)
-        except SymbolAbsent as error:
-            absent.append(error)
-            noted.setdefault(f"Left out, having no rows for {options.symbol}.", []).append(path)
+    for path, file in read_files(paths, options):
+        if isinstance(file, NoRows):
+            noted.setdefault(file.note, []).append(path)
             continue
         if file.symbol:
             symbols.setdefault(file.symbol, path)
@@ -78,15 +91,13 @@ def read_books(paths: Sequence[Path], options: ReadOptions) -> Loaded:
                 f"{' and '.join(map(str, symbols.values()))} hold different instruments: {listed(symbols)}. "
                 "Choose one with --symbol."
             )
-        parts.append(_Part(file.paths, file.in_order()))
+        parts.append(_Part(file.paths, file.in_order(), file.unused_columns))
         skipped += file.skipped_rows
         rows, cells = rows + len(file.books), cells + file.books.bid_prices.size
         limits.check_books(path, rows, round(cells / rows))
-        unchecked = ("No symbol is stated, so --symbol chose nothing.",) * bool(options.symbol and not file.symbol)
-        for note in (*file.notes, *unchecked):
+        unused = [f"Columns that are not used: {', '.join(file.unused_columns)}."] * bool(file.unused_columns)
+        for note in (*file.notes, *unused):
             noted.setdefault(note, []).append(path)
-    if not parts:
-        raise absent[0]
 
     parts.sort(key=lambda part: (part.books.times[0], part.books.times[-1]))
     notes = [f"{at[0]}{f' and {len(at) - 1} more' * (len(at) > 1)}: {note}" for note, at in noted.items()]
@@ -98,7 +109,17 @@ def read_books(paths: Sequence[Path], options: ReadOptions) -> Loaded:
     books = _joined(parts, levels)
     books = replace(books, features=carry_forward(books.features))
     notes += _late_features(books, options.features, files[-1])
+    if rolls := len(books.rolls()):
+        notes.append(f"The contract or its id changes {rolls:,} time(s). No position is held through a change.")
+    if not (options.one_instrument or options.by_first_rules):
+        _refuse_jumps(books, parts)
     return Loaded(books, skipped, tuple(notes), files)
+
+
+def _refuse_jumps(books: Books, parts: Sequence[_Part]) -> None:
+    if jump := jumps.there_and_back(books):
+        part = next(part for part in parts if part.books.times[-1] >= jump.time)
+        raise DistribError(f"{part.paths[-1]}: {jump.warning(part.unused_columns)}")
 
 
 def _late_features(books: Books, names: Sequence[str], last_file: Path) -> list[str]:

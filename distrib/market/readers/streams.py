@@ -10,6 +10,7 @@ from typing import IO
 import pyarrow as pa
 
 from distrib.errors import DistribError
+from distrib.market.readers.table import NoRows
 
 SUFFIXES = (".gz", ".zst", ".zstd", ".zip")
 _CODECS = {
@@ -17,6 +18,7 @@ _CODECS = {
     b"\x28\xb5\x2f\xfd": "zstd",
     b"\x50\x2a\x4d\x18": "zstd",
     b"PK\x03\x04": "zip",
+    b"PK\x05\x06": "zip",  # with nothing in it
 }
 
 
@@ -36,7 +38,9 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
         # HistData puts a report beside its CSV.
         tables = [name for name in names if name.lower().endswith(".csv")] or names
-        if len(tables) != 1:
+        if not tables:
+            raise NoRows(f"{path} is empty.")
+        if len(tables) > 1:
             raise DistribError(f"{path} is an archive or workbook of {len(names)} files. Give one table a file.")
         try:
             member = archive.open(tables[0])

@@ -13,6 +13,16 @@ from distrib.errors import DistribError
 
 Mask = NDArray[np.bool_]
 
+TRUE, FALSE = r"1([.,]0*)?|true|t|yes|y", r"0([.,]0*)?|false|f|no|n"
+
+
+class NoRows(DistribError):
+    """A file has no rows, or none for the wanted symbol. Among files that do, it is passed over with a note."""
+
+    def __init__(self, message: str, note: str = "Left out, having no rows.") -> None:
+        super().__init__(message)
+        self.note = note
+
 
 @dataclass(frozen=True)
 class Table:
@@ -49,7 +59,18 @@ class Batch:
 
     def text(self, column: int) -> pa.Array:
         """A column's cells as trimmed text, blank where null."""
-        return pc.utf8_trim_whitespace(self.cells[column].cast(pa.string())).fill_null("")
+        return _trimmed(self.cells[column])
+
+    def labels(self, column: int) -> tuple[pa.Array, NDArray[np.int32]]:
+        """A column's distinct cells as trimmed text, and each row's place among them. Fast where cells repeat."""
+        encoded = self.cells[column].dictionary_encode(null_encoding="encode")
+        return _trimmed(encoded.dictionary), encoded.indices.to_numpy()
+
+    def choice(self, column: int, yes: str, no: str, reason: str) -> Mask:
+        """Marks the cells that match the pattern `yes`, and rejects those that match neither pattern."""
+        labels, rows = self.labels(column)
+        self.reject(~matches(labels, f"{yes}|{no}")[rows], column, reason)
+        return matches(labels, yes)[rows]
 
     def keep(self, rows: Mask) -> None:
         if not rows.all():
@@ -79,6 +100,10 @@ class Batch:
 
     def first_fault(self) -> str:
         return min(self._faults, key=lambda fault: fault[0])[1] + "." if self._faults else ""
+
+
+def _trimmed(cells: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
 
 
 def is_text(cells: pa.Array) -> bool:

@@ -11,6 +11,7 @@ from distrib.errors import DistribError
 from distrib.market.readers import numbers
 from distrib.market.readers.dates import DAY, NO_DAY, SPREADSHEET_1970, Calendar, day_in_name, day_number
 from distrib.market.readers.options import ReadOptions
+from distrib.market.readers.spellings import is_date, squashed
 from distrib.market.readers.table import Batch, Mask, flags, is_text, matches
 
 Times = NDArray[np.int64]
@@ -19,9 +20,14 @@ SECOND = 10**9
 UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1, "days": DAY}
 # Seconds at 1990 and 2100. The span is under a factor of 1,000, so a count within it shows its unit.
 EARLIEST, LATEST = 631_152_000, 4_102_444_800
+# CTP, the interface of China's futures exchanges, dates a night session by the trading day that it opens.
+_CTP_COLUMNS = ["tradingday", "updatetime"]
+_NIGHT_BEGINS, _NIGHT_ENDS = 18 * 3600 * SECOND, 6 * 3600 * SECOND
 
 _NUMBER = r"[-+]?\d[\d.,]*(e[-+]?\d+)?|\d{1,3}([^\d:/-]\d{3})+([.,]\d+)?"
 _PACKED = r"^(\d{8}[ T_-]?|)(\d\d)(\d\d)(\d\d)[ .,]?(\d*)(Z?)$"  # 20240102 170014123
+_NO_DAYS = "0([Dd]| days? )"  # before a time of day: 0D09:30:00 in kdb+, and 0 days 09:30:00 in pandas
+_PACKED_DATE = r"(19|20)\d\d[01]\d[0-3]\d"
 _WRITTEN = (
     r"(?i)^(?:(?P<date>[^:]*?[^: T_,])[ T_,-]+)?(?P<hour>\d{1,2}):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d)(?:[.,:](?P<fraction>\d{0,9})\d*)?)?[\s\x{202f}]*(?P<half>[ap]m)?"
@@ -40,6 +46,7 @@ class Clock:
         self._unit = options.time_unit
         self._last_time_of_day = 0
         self._midnights = 0
+        self._last_day_session = NO_DAY
 
     def read(self, batch: Batch) -> Times:
         cells = batch.cells[self.column]
@@ -52,6 +59,9 @@ class Clock:
         if self._unit != "hhmmss" and self._is_count(batch):
             return self._counts(batch)
         text = batch.text(self.column)
+        if matches(text[:100], rf"{_NO_DAYS}.*|.*\dD\d.*").any():
+            text = pc.replace_substring_regex(text, f"^{_NO_DAYS}", "")
+            text = pc.replace_substring_regex(text, r"(\d)[Dd](\d)", r"\1T\2")
         for zone in ("UTC", None):
             try:
                 text[:1].cast(pa.timestamp("ns", zone))  # a cast that fails is slow, so try one cell first
@@ -65,9 +75,13 @@ class Clock:
 
     def _is_count(self, batch: Batch) -> bool:
         first = pc.utf8_trim_whitespace(batch.cells[self.column].drop_null()[:100].cast(pa.string()))
-        packed = matches(first, r"(19|20)\d\d[01]\d[0-3]\d(\d{6}|\d{9})") & (self._unit is None)
+        packed = matches(first, _PACKED_DATE + r"(\d{6}|\d{9})" + "?" * self._holds_dates(batch))
+        packed &= self._unit is None
         dotted_date = matches(first, r"\d{1,4}\.\d\d?\.\d{2,4}")
         return 2 * (matches(first, _NUMBER) & ~packed & ~dotted_date).sum() > len(first)
+
+    def _holds_dates(self, batch: Batch) -> bool:
+        return self.date_column is None and is_date(batch.table.names[self.column])
 
     def _stamps(self, batch: Batch, stamps: pa.Array) -> Times:
         ticks = _integers(stamps)
@@ -104,8 +118,7 @@ class Clock:
 
     def _whole_and_fraction(self, batch: Batch) -> tuple[Times, NDArray[np.float64], Mask]:
         cells = batch.cells[self.column]
-        digits = is_text(cells) and matches(cells, r"\d{1,18}|[1-8]\d{18}").all()
-        if digits or pa.types.is_integer(cells.type):
+        if pa.types.is_integer(cells.type) or _all_digits(cells):
             return _integers(cells), np.zeros(len(cells)), flags(cells.is_valid())
         text = batch.text(self.column)
         if is_text(cells) and len(text) > 1 and matches(text, r"\d[.,]\d{1,5}e\+\d\d").all():
@@ -128,7 +141,8 @@ class Clock:
             text = pc.replace_substring_regex(text, r"^0*(\d{1,6})([.,]\d*)?$", r"00000\1\2")
             text = pc.replace_substring_regex(text, r"^0*(\d{6})([.,]\d*)?$", r"\1\2")
         if not matches(text, ".*:.*").all():
-            text = pc.replace_substring_regex(text, _PACKED, r"\1 \2:\3:\4.\5\6")
+            if not (self._holds_dates(batch) and matches(text[:100], _PACKED_DATE).any()):
+                text = pc.replace_substring_regex(text, _PACKED, r"\1 \2:\3:\4.\5\6")
             if not matches(text, ".*:.*").any() and self.date_column is None:  # one book a day
                 text = pc.replace_substring_regex(text, "^(.+)$", r"\1 0:00")
         found = pc.extract_regex(pc.utf8_trim_whitespace(text), _WRITTEN)
@@ -160,6 +174,9 @@ class Clock:
         if self.date_column is not None:
             days = self._calendar.days(batch, self.date_column, batch.text(self.date_column))
             batch.reject(days == NO_DAY, self.date_column, "is not a date")
+            names = [squashed(batch.table.names[column]) for column in (self.date_column, self.column)]
+            if names == _CTP_COLUMNS and not self.options.by_first_rules:
+                days = self._calendar_days(days, times_of_day)
             return days * DAY + times_of_day
         date = self.options.date
         day = day_number(re.sub(r"\D", "", date)) if date else day_in_name(batch.table.path)
@@ -175,11 +192,28 @@ class Clock:
         self._midnights = midnights[-1]
         return (day + midnights) * DAY + times_of_day
 
+    def _calendar_days(self, trading_days: Times, times_of_day: Times) -> Times:
+        """Moves the night session that opens a trading day to the evening of the weekday before."""
+        after_midnight = times_of_day < _NIGHT_ENDS
+        is_night = after_midnight | (times_of_day >= _NIGHT_BEGINS)
+        opened = np.maximum.accumulate(np.where(is_night, self._last_day_session, trading_days))
+        self._last_day_session = int(opened[-1])
+        eves = np.busday_offset(trading_days.astype("datetime64[D]"), -1, roll="forward").astype(np.int64)
+        return np.where(is_night & (opened < trading_days), eves + after_midnight, trading_days)
+
     def _in_utc(self, local: Times) -> Times:
         if not self.options.time_zone:
             return local
         stamps = pa.array(local, pa.timestamp("ns"))
         return _integers(pc.assume_timezone(stamps, self.options.time_zone, ambiguous="earliest", nonexistent="latest"))
+
+
+def _all_digits(cells: pa.Array) -> bool:
+    """Whether every cell is text for a whole number that fits in 64 bits."""
+    if not is_text(cells) or not flags(pc.ascii_is_decimal(cells)).all():
+        return False
+    lengths = pc.binary_length(cells).to_numpy()
+    return bool(((lengths < 19) | ((lengths == 19) & flags(pc.less(cells, "9")))).all())
 
 
 def _integers(cells: pa.Array) -> Times:

@@ -8,13 +8,16 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+from distrib.market import inspection
+from distrib.market.readers import ReadOptions
+
 T = 1703541600181198464
 LAST_DAY = date(2023, 12, 26)
 
 
-def record(instrument=1, bid=4799_250_000_000, time=T, action=dbn.Action.ADD, publisher=1):
+def record(instrument=1, bid=4799_250_000_000, time=T, action=dbn.Action.ADD, publisher=1, flags=0):
     levels = [dbn.BidAskPair(bid, 4800_100_000_000, 3, 4, 1, 1)] + [dbn.BidAskPair()] * 9
-    return dbn.MBP10Msg(publisher, instrument, time - 5, bid, 1, action, dbn.Side.BID, 0, time, levels=levels)
+    return dbn.MBP10Msg(publisher, instrument, time - 5, bid, 1, action, dbn.Side.BID, 0, time, flags, levels=levels)
 
 
 def encoded(records, version=3, schema=dbn.Schema.MBP_10):
@@ -92,3 +95,27 @@ def test_a_file_without_whole_books_is_refused(refusal, content, cause):
 
 def test_a_table_that_only_borrows_the_names_keeps_its_prices(load):
     assert load(f"ts_event,bid_px_00,ask_px_00\n{T},38000,38005").books.bid_prices.item() == 38000
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_books_flagged_as_maybe_bad_are_counted_and_not_traded_on(load, write, form):
+    content = FORMS[form]([record(flags=bits) for bits in (dbn.F_LAST, dbn.F_LAST | dbn.F_MAYBE_BAD_BOOK, 8)])
+    loaded = load(content)
+    assert loaded.books.tradable().tolist() == [True, False, True]
+    assert "1 rows are flagged F_MAYBE_BAD_BOOK" in loaded.notes[0]
+    assert inspection.facts(write(content), ReadOptions())["maybe_bad_book_rows"] == 1
+
+
+def test_a_continuous_future_rolls_where_its_instrument_changes(load):
+    days = [date(2023, 12, day) for day in (25, 26, 27)]
+    intervals = [SimpleNamespace(start_date=days[day], end_date=days[day + 1], symbol=str(day + 1)) for day in (0, 1)]
+    mapping = SimpleNamespace(raw_symbol="ES.v.0", intervals=intervals)
+    stypes = dbn.SType.CONTINUOUS, dbn.SType.INSTRUMENT_ID
+    metadata = dbn.Metadata("GLBX.MDP3", T, *stypes, dbn.Schema.MBP_10, mappings=[mapping])
+    records = record(1), record(1), record(2, time=T + 7200 * 10**9)
+    assert load(bytes(metadata) + b"".join(map(bytes, records))).books.rolls().tolist() == [2]
+
+
+def test_a_day_of_metadata_alone_is_left_out(load, write):
+    loaded = load([write(encoded([]), "a.dbn"), write(encoded([record()]), "b.dbn")])
+    assert "a.dbn: Left out, having no rows." in loaded.notes[-1]

@@ -1,5 +1,8 @@
 import pytest
 
+from distrib.market import inspection
+from distrib.market.readers import ReadOptions
+
 T = 1700000000
 
 
@@ -36,6 +39,8 @@ def test_fifty_levels_are_found_in_any_spelling_and_order(load, price, size, fir
         "Time (UTC),Offer,Bid,Offer Size,Bid Size",
         "ts,best_ask,best_bid,ask_qty,bid_qty",
         "time_ms,askPrice,bidPrice,asksize,bidsize",
+        "time,ask,bid,asize,bsize",
+        "recv_time,APrice1,BPrice1,AVol1,BVol1",
     ],
 )
 def test_one_level_is_found_by_name(load, header):
@@ -96,3 +101,19 @@ def test_a_missing_or_doubtful_column_is_named(refusal, header, columns, cause):
 
 def test_swapped_sides_are_pointed_out(load):
     assert "Most bids are above their asks" in load(f"time,bid,ask\n{T},101,99").notes[0]
+
+
+def test_every_column_that_is_not_used_is_listed(load, write):
+    text = f",time,bid,ask,Menge,Signal,ts_event,\n0,{T},99,101,5,1,{T},\n"
+    assert load(text, features=("signal",)).notes[-1].endswith("Columns that are not used: column 1, time, Menge.")
+    assert inspection.facts(write(text), ReadOptions())["unused_columns"] == ["column 1", "time", "Menge", "Signal"]
+
+
+def test_deeper_levels_can_be_left_out(load):
+    text = f"time,bid1,ask1,bq1,aq1,bid2,ask2,bq2,aq2\n{T},99,101,1,1,98,102,1,1"
+    assert [load(text, levels=levels).books.levels for levels in (1, 5)] == [1, 2]
+
+
+@pytest.mark.parametrize("blank", ["NA", "n/a", "N/A", "#N/A", "<NA>", "\\N", "-"])
+def test_every_word_for_no_value_is_an_empty_level(load, blank):
+    assert load(f"time,bid,ask\n{T},99,101\n{T},{blank},101").books.tradable().tolist() == [True, False]

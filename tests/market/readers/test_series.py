@@ -1,9 +1,11 @@
 import dataclasses
+import gzip
 import json
 
 import pytest
 
 from distrib.errors import DistribError
+from distrib.market import inspection
 from distrib.market.readers import ReadOptions, limits
 
 T = 1700000000
@@ -90,3 +92,19 @@ def test_options_survive_json():
 def test_a_bad_option_names_its_flag(name):
     with pytest.raises(DistribError, match=f"--{name.replace('_', '-')} is .* not 'x'"):
         ReadOptions(**{name: "x"})
+
+
+@pytest.mark.parametrize("content", [b"", gzip.compress(b""), day(), b"PK\x05\x06" + bytes(18)], ids=range(4))
+def test_an_empty_day_is_left_out_with_a_note(load, refusal, write, tmp_path, content):
+    full, empty = write(day(1), "days/b.csv"), write(content, "days/a.csv.gz")
+    loaded = load([tmp_path / "days"])
+    assert (loaded.files, loaded.notes) == ((full,), (f"{empty}: Left out, having no rows.",))
+    assert {path: it["rows"] for path, it in inspection.survey([tmp_path / "days"], ReadOptions())} == {
+        full: 1,
+        empty: 0,
+    }
+    assert refusal([empty]).startswith("days/a.csv.gz ")
+
+
+def test_a_day_that_is_cut_short_is_not_taken_for_an_empty_one(refusal, write):
+    assert "Cannot read a.gz" in refusal([write(gzip.compress(day(1).encode())[:12], "a.gz"), write(day(2), "b.csv")])

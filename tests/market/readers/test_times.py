@@ -37,6 +37,8 @@ def table(*cells, header="time"):
         "20240115-14:30:14.125",
         "20240115 143014125",
         "20240115143014125",
+        "2024-01-15D14:30:14.125",
+        "2024.01.15D14:30:14.125000000",
     ],
 )
 def test_every_spelling_gives_the_same_instant(load, cell):
@@ -55,6 +57,8 @@ def test_no_nanosecond_is_lost(load, cell):
         ("20240102;9:30 AM", {}),
         ("02.01.2024;09:30:00", {}),
         ("45293;09:30:00", {}),
+        ("2024.01.02;0D09:30:00.000000000", {}),
+        ("2024-01-02;0 days 09:30:00", {}),
         ("02/01/2024;09:30:00", {"date_order": "dmy"}),
         ("1/2/24;09:30:00", {"date_order": "mdy"}),
         ("20240102;34200000", {"time_unit": "ms"}),
@@ -98,3 +102,38 @@ def test_times_of_day_run_on_over_midnight(monkeypatch, load, block_bytes):
     assert load(text, date="2024-01-31").books.times.tolist() == expected
     assert load(text, "es_20240131.csv").books.times.tolist() == expected
     assert "--date" in load(text).notes[0]
+
+
+CTP = "TradingDay;UpdateTime;UpdateMillisec"
+
+
+def test_milliseconds_may_have_a_column_of_their_own(load, refusal):
+    text = table("20240102;09:30:00;0", "20240102;09:30:00;500", header=CTP)
+    assert load(text).books.times.tolist() == ns("2024-01-02T09:30", "2024-01-02T09:30:00.5")
+    assert "'5000' is not from 0 to 999" in refusal(text.replace("500", "5000"))
+    assert load(table("20240102;09:30:00.5;500", header=CTP)).books.times.tolist() == ns("2024-01-02T09:30:00.5")
+    recorded = table("20240102;09:30:00;500;09:30:01", header=f"{CTP};LocalTime")
+    assert load(recorded).books.times.tolist() == ns("2024-01-02T09:30:01")
+
+
+@pytest.mark.parametrize("block_bytes", [40, 1000])
+def test_a_night_session_comes_before_its_trading_day(monkeypatch, load, block_bytes):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
+    cells = "20240108;21:00:00;0", "20240108;01:00:00;0", "20240108;09:00:00;0", "20240109;21:00:00;0"
+    expected = ns("2024-01-05T21:00", "2024-01-06T01:00", "2024-01-08T09:00", "2024-01-08T21:00")
+    assert load(table(*cells, header=CTP)).books.times.tolist() == expected
+
+
+def test_another_vendors_night_session_gets_advice_that_works(load, refusal):
+    text = table("2024-01-09;18:00:00", "2024-01-09;02:00:00", header="trade_date;time")
+    assert "--column date= with --date" in refusal(text)
+    books = load(text, columns={"date": ""}, date="2024-01-08").books
+    assert books.times.tolist() == ns("2024-01-08T18:00", "2024-01-09T02:00")
+
+
+@pytest.mark.parametrize("day", ["20240102", "2024-01-02"])
+def test_a_day_is_the_time_only_with_one_book_a_day(load, refusal, day):
+    text = table(f"{day};09:30:00", f"{day};09:30:01", header="TradingDay;Uhrzeit")
+    assert "--column time=NAME. Columns that are not used: Uhrzeit." in refusal(text)
+    assert load(text, columns={"time": "Uhrzeit"}).books.times.tolist() == ns("2024-01-02T09:30", "2024-01-02T09:30:01")
+    assert load(table(day, day[:-1] + "3", header="TradingDay")).books.times.tolist() == ns("2024-01-02", "2024-01-03")
