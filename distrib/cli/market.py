@@ -49,6 +49,8 @@ TimeUnit = Annotated[str | None, _reading("The unit of numeric times.", metavar=
 TimeZone = Annotated[str | None, _reading("The zone of times that state none. By default UTC.", metavar="ZONE")]
 Decimal = Annotated[str | None, _reading("The decimal mark.", metavar="point|comma")]
 PriceScale = Annotated[float | None, _reading("What stored prices are divided by.", metavar="X")]
+Levels = Annotated[int | None, _reading("The most levels to keep. By default all, or 10 of changes.", metavar="N")]
+OneInstrument = Annotated[bool, _reading("Accept a mid that keeps jumping far and back.", "--one-instrument")]
 
 _READING = (
     "symbol",
@@ -60,6 +62,8 @@ _READING = (
     "time_zone",
     "decimal",
     "price_scale",
+    "levels",
+    "one_instrument",
 )
 
 
@@ -76,15 +80,14 @@ def inspect(
     context: typer.Context, files: Files, as_json: AsJson = False,
     symbol: Symbol = None, skip_bad_rows: SkipBadRows = False, columns: Columns = None, date: Date = None,
     date_order: DateOrder = None, time_unit: TimeUnit = None, time_zone: TimeZone = None, decimal: Decimal = None,
-    price_scale: PriceScale = None,
+    price_scale: PriceScale = None, levels: Levels = None, one_instrument: OneInstrument = False,
 ) -> None:  # fmt: skip
     """Say what is read from each file. With --json, a line for each."""
-    from distrib.market.inspection import facts
-    from distrib.market.readers import ReadOptions, data_files
+    from distrib.market.inspection import survey
+    from distrib.market.readers import ReadOptions
 
     options = ReadOptions(**_read_options(context))
-    for path in data_files(files):
-        found = facts(path, options)
+    for path, found in survey(files, options):
         if as_json:
             print(json.dumps({"file": str(path), **found}))
         else:
@@ -121,7 +124,7 @@ def train(
     device: Device = None, metrics_port: MetricsPort = None, config: Config = None, assignments: Assignments = None,
     symbol: Symbol = None, skip_bad_rows: SkipBadRows = False, columns: Columns = None, date: Date = None,
     date_order: DateOrder = None, time_unit: TimeUnit = None, time_zone: TimeZone = None, decimal: Decimal = None,
-    price_scale: PriceScale = None,
+    price_scale: PriceScale = None, levels: Levels = None, one_instrument: OneInstrument = False,
 ) -> None:  # fmt: skip
     """Train on the first 70% of the books, and pick a policy on the next 15%."""
     from distrib.market import study
@@ -152,7 +155,7 @@ def backtest(
     fee_bps: FeeBps = None, fee_per_lot: FeePerLot = None, as_json: AsJson = False,
     symbol: Symbol = None, skip_bad_rows: SkipBadRows = False, columns: Columns = None, date: Date = None,
     date_order: DateOrder = None, time_unit: TimeUnit = None, time_zone: TimeZone = None, decimal: Decimal = None,
-    price_scale: PriceScale = None,
+    price_scale: PriceScale = None, levels: Levels = None, one_instrument: OneInstrument = False,
 ) -> None:  # fmt: skip
     """Play the last 15% of the books, or other files, and give a verdict."""
     from distrib.market.backtest import backtest

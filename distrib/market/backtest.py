@@ -37,9 +37,7 @@ def backtest(
             raise DistribError(
                 f"{run.path} holds no policy yet. Finish the training with `distrib resume {root.path}`."
             )
-    trials, notes = (
-        _other_files(study, market, runs[-1], files, reading) if files else (_test_spans(study, market, runs), [])
-    )
+    trials, notes = _other_files(study, market, runs[-1], files, reading) if files else _test_spans(study, market, runs)
 
     ledgers = [trial.ledger for trial in trials]
     horizon = market.timing.horizon
@@ -120,9 +118,10 @@ def ledger_csv(ledgers: Sequence[Ledger]) -> str:
     return text.getvalue()
 
 
-def _test_spans(study: Study, market: Market, runs: Sequence[RunFolder]) -> list[Trial]:
-    books = study.books()
-    return [
+def _test_spans(study: Study, market: Market, runs: Sequence[RunFolder]) -> tuple[list[Trial], list[str]]:
+    notes: list[str] = []
+    books = study.books(notes.append)
+    trials = [
         Trial(
             load_policy(run.path),
             books.rows(study.fold(books, Study.stored_in(run)[1]).test),
@@ -131,6 +130,7 @@ def _test_spans(study: Study, market: Market, runs: Sequence[RunFolder]) -> list
         )
         for run in runs
     ]
+    return trials, notes
 
 
 def _other_files(

@@ -1,6 +1,7 @@
 """A market run: which books it was given and how they are split, kept in its folder so that all can be made again."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from distrib.errors import DistribError
 from distrib.market.books import Books
 from distrib.market.environment import market_environment
 from distrib.market.readers import Loaded, ReadOptions, read_books
+from distrib.market.readers.options import FIRST_RULES
 from distrib.market.settings import MarketSettings, Terms, Timing
 from distrib.market.splits import Fold, Market, folds, market_for
 from distrib.market.tape import Tape
@@ -49,7 +51,7 @@ class Study:
         try:
             stored, market = dict(recipe["study"]), recipe["study"]["market"]
             stored["market"] = Market(Timing(**market["timing"]), Terms(**market["terms"]), market["levels"])
-            stored["options"] = ReadOptions(**stored["options"])
+            stored["options"] = ReadOptions(**{"rules": FIRST_RULES, **stored["options"]})
             stored |= {name: tuple(stored[name]) for name in ("files", "probe_times", "probe_mids")}
             return Study(**stored), recipe["fold"]
         except (KeyError, TypeError) as error:
@@ -59,13 +61,16 @@ class Study:
     def source(self) -> str:
         return describe_files(self.files)
 
-    def books(self) -> Books:
-        books = read_books([Path(file) for file in self.files], self.options).books
-        if books.fingerprint() != self.fingerprint:
+    def books(self, warn: Callable[[str], None] = lambda warning: print(warning, file=sys.stderr)) -> Books:
+        """Reads the run's files again, by the rules that it was trained by, and warns if those misread them."""
+        loaded = read_books([Path(file) for file in self.files], self.options)
+        if loaded.books.fingerprint() != self.fingerprint:
             raise DistribError(
                 f"{self.source} has changed since this run was trained, so its spans are no longer the same."
             )
-        return books
+        if loaded.misread:
+            warn(loaded.misread)
+        return loaded.books
 
     def fold(self, books: Books, number: int) -> Fold:
         return folds(len(books), self.folds)[number]
