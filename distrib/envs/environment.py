@@ -80,12 +80,7 @@ class Environment:
 
     def fits(self, spaces: Spaces) -> bool:
         """Whether a policy with these spaces can play here."""
-
-        def essence(it: Spaces) -> tuple[Any, ...]:
-            parts = {(part.path, part.shape, part.kind, part.counts, part.starts) for part in it.parts}
-            return parts, it.actions, it.first_action, it.trading
-
-        return essence(spaces) == essence(self.spaces) and spaces.masked <= self.spaces.masked
+        return spaces_agree(spaces, self.spaces) and spaces.masked <= self.spaces.masked
 
     def encoded_as(self, spaces: Spaces) -> "Environment":
         """This environment with the encoding, stack and masks of an earlier run, whatever would be chosen today."""
@@ -99,6 +94,16 @@ class Environment:
         notices = self.notices + (_MASKS_IGNORED.format(self.name),) * ignores_masks
         separate = self.separate_evaluation and self.separate_evaluation.encoded_as(spaces)
         return replace(self, spaces=spaces, notices=notices, separate_evaluation=separate)
+
+
+def spaces_agree(one: Spaces, other: Spaces) -> bool:
+    """Whether both describe the same observations and actions, however those are encoded."""
+
+    def essence(it: Spaces) -> tuple[Any, ...]:
+        parts = {(part.path, part.shape, part.kind, part.counts, part.starts) for part in it.parts}
+        return parts, it.actions, it.first_action, it.trading
+
+    return essence(one) == essence(other)
 
 
 def find(env: Given, modules: Sequence[str] = (), arguments: Mapping[str, Any] | None = None) -> Environment:
