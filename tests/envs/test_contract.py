@@ -84,7 +84,7 @@ SHARED = toys.Constant()
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (Needy, "missing a required argument: 'size'.*needs no arguments"),
+        (Needy, "missing a required argument: 'size'.*--env-arg"),
         (lambda: SHARED, "gave the same environment twice"),
         (lambda: TimeLimit(SHARED, 5), "gave the same environment twice"),
         (lambda: gym.make_vec("CartPole-v1", 2), "parameter `num_envs`"),

@@ -23,7 +23,7 @@ from tests.processes import distrib, environment
         ("tests.toys:Countin", "Did you mean 'Counting'"),
         ("Pendulum-v1", r"Discrete action space.*Box\(-2.0, 2.0"),
         (lambda: 3, "returned a int"),
-        (toys.Constant(), "not a Constant"),
+        (3, "not a int"),
     ],
 )
 def test_a_wrong_environment_is_refused_by_name(env, message):

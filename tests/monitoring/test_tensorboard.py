@@ -59,7 +59,7 @@ def test_writing_again_replaces_the_logs_and_leaves_out_lost_steps_and_absent_si
 
 
 def test_a_missing_library_is_named(folder, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tensorboardX.proto.event_pb2", None)
+    monkeypatch.setitem(sys.modules, "tensorboardX", None)
     with pytest.raises(DistribError, match="'tensorboard' extra"):
         write_tensorboard(folder.path, None)
     assert not (folder.path / "tensorboard").exists()
