@@ -1,7 +1,9 @@
-"""Reading a run folder, live or not, for its report and its TensorBoard logs."""
+"""Reading run folders, live or not, for their history, their reports and their TensorBoard logs."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +11,16 @@ import numpy as np
 from distrib.envs.environment import Given
 from distrib.errors import DistribError
 from distrib.files import read_json
+from distrib.filming import clip_of
 from distrib.model.policy import load_policy
 from distrib.model.spaces import Spaces
+from distrib.monitoring.report.comparison import write_comparison
 from distrib.monitoring.report.distributions import Sample
+from distrib.monitoring.report.groups import check_comparable, grouped
 from distrib.monitoring.report.inputs import Inputs, inputs
-from distrib.monitoring.report.training import Training, write_training
-from distrib.monitoring.tensorboard import write_events
+from distrib.monitoring.report.record import Record
+from distrib.monitoring.report.training import write_training
+from distrib.monitoring.tensorboard import check_installed, write_events
 from distrib.monitoring.traces import evaluation_traces, metric_traces
 from distrib.storage import checkpoints
 from distrib.storage.episode_log import read_episodes
@@ -33,29 +39,44 @@ def read_history(run: Path) -> History:
 
 
 def report_on(runs: Sequence[Path], out: Path | None, env: Given | None, tensorboard: bool) -> Path:
-    (run,) = runs
-    path = write_report(run, out)
+    """Does what `distrib.report` describes."""
+    if not runs:
+        raise DistribError("Give at least one run to report on.")
     if tensorboard:
-        write_tensorboard(run, None)
+        check_installed()
+    given = [RunFolder(run) for run in runs]
+    folders = runs_in(given)
+    if len(folders) == 1 and not given[0].seeds():
+        path = write_report(given[0].path, out, env)
+    else:
+        is_one_folder = len({folder.path for folder in given}) == 1
+        default = given[0].path / "report.html" if is_one_folder else given[0].path.parent / "comparison.html"
+        path = lasting(out or default)
+        records = [[_record(folder) for folder in together] for together in folders]
+        check_comparable(list(chain(*records)))
+        write_comparison(grouped(records), path, lambda run: clip_of(RunFolder(run.path), env))
+    for folder in chain(*folders) if tensorboard else ():
+        write_tensorboard(folder.path, None)
     return path
 
 
-def write_report(run: Path, out: Path | None = None) -> Path:
-    """Writes one self-contained HTML page, by default RUN/report.html."""
+def runs_in(folders: Sequence[RunFolder]) -> list[list[RunFolder]]:
+    """For each folder, its seeds or else itself. A run that is named twice counts once."""
+    seen: set[Path] = set()
+    found = []
+    for folder in folders:
+        if runs := [run for run in folder.seeds() or [folder] if run.path not in seen]:
+            seen.update(run.path for run in runs)
+            found.append(runs)
+    return found
+
+
+def write_report(run: Path, out: Path | None = None, env: Given | None = None) -> Path:
+    """Writes one self-contained HTML page on one run, by default RUN/report.html."""
     folder = RunFolder(run)
-    description = folder.description()
-    training = Training(
-        name=folder.path.name,
-        env=description.env,
-        state=_state(folder),
-        settings=description.settings,
-        traces=metric_traces(read_lines(folder.metrics)),
-        events=[line for line in read_lines(folder.events) if {"event", "steps", "seconds"} <= line.keys()],
-        sample=_sample(folder),
-        inputs=_inputs(folder, description.spaces),
-    )
+    record = _record(folder)
     path = lasting(out) if out else folder.path / "report.html"
-    write_training(training, path)
+    write_training(record, path, _sample(folder), _inputs(folder, record.spaces), partial(clip_of, folder, env))
     return path
 
 
@@ -67,6 +88,21 @@ def write_tensorboard(run: Path, out: Path | None = None) -> Path:
         return path  # the run itself keeps it up to date
     write_events(path, metric_traces(read_lines(folder.metrics)), evaluation_traces(read_lines(folder.events)))
     return path
+
+
+def _record(folder: RunFolder) -> Record:
+    description = folder.description()
+    return Record(
+        path=folder.path,
+        state=_state(folder),
+        origin=description.origin,
+        eval_origin=description.eval_origin,
+        recipe=description.recipe,
+        spaces=description.spaces,
+        settings=description.settings,
+        metrics=metric_traces(read_lines(folder.metrics)),
+        events=[line for line in read_lines(folder.events) if {"event", "steps", "seconds"} <= line.keys()],
+    )
 
 
 def _state(folder: RunFolder) -> str:

@@ -182,12 +182,13 @@ def report(
     tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Also write RUN/tensorboard.")] = False,
 ) -> None:
     """Write one HTML page on how a run went, or on how several compare."""
+    from distrib.reporting import runs_in
     from distrib.storage.folder import RunFolder
 
     print(f"Wrote {api.report(*runs, out=out, env=env, tensorboard=tensorboard)}")
-    for folder in map(RunFolder, runs if tensorboard else ()):
-        for one in folder.seeds() or [folder]:
-            print(f"Wrote {one.tensorboard}")
+    for folders in runs_in([RunFolder(run) for run in runs]) if tensorboard else ():
+        for folder in folders:
+            print(f"Wrote {folder.tensorboard}")
 
 
 @app.command()

@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 from dataclasses import replace
-from html.parser import HTMLParser
 from pathlib import Path
 
 import gymnasium
@@ -30,26 +29,10 @@ from distrib.storage.folder import Description, RunFolder
 from distrib.storage.lines import append_line, read_lines
 from tests.local_run import LocalRun
 from tests.model.test_policy import untrained
+from tests.monitoring.pages import AWKWARD, Page
 from tests.toys import Spot
 
 FINISHED = Path(__file__).parents[1] / "fixtures" / "format-1"
-AWKWARD = """<script>alert("it's") $\\frac{ & $ {{ 7 }}"""
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.elements, self._words = [], []
-        self.feed(html)
-        self.text = " ".join(self._words)
-        self.charts = [attributes["aria-label"] for tag, attributes in self.elements if tag == "svg"]
-        self.tags = {tag for tag, _ in self.elements}
-
-    def handle_starttag(self, tag, attributes):
-        self.elements.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self._words += data.split()
 
 
 def report(folder):
@@ -62,7 +45,10 @@ def line(steps, slots=(), **readings):
 
 @pytest.fixture
 def folder(tmp_path):
-    return RunFolder(shutil.copytree(FINISHED, tmp_path / "run"))
+    """It is said not to render, which keeps a test quick."""
+    copy = RunFolder(shutil.copytree(FINISHED, tmp_path / "run"))
+    copy.settings.write_text(json.dumps(json.loads(copy.settings.read_text()) | {"can_render": False}))
+    return copy
 
 
 @pytest.fixture
@@ -119,7 +105,7 @@ def test_the_page_refers_to_nothing_outside_itself(eventful):
         for name, value in attributes.items()
         if name.endswith(("href", "src"))
     ]
-    assert all(link.startswith("#") for link in links)
+    assert all(link.startswith(("#", "data:image/")) for link in links)
     assert not re.search(r"url\(|@import", eventful.text)
 
 

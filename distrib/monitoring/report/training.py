@@ -1,7 +1,6 @@
 """The report of a training run."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,61 +9,65 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from distrib.monitoring.report import charts
+from distrib.monitoring.report.clip import Clip, write_page_with_clip
 from distrib.monitoring.report.controllers import cards
 from distrib.monitoring.report.distributions import Sample, beliefs
 from distrib.monitoring.report.inputs import LEFT_ITS_RANGE, Inputs
-from distrib.monitoring.report.page import write_page
+from distrib.monitoring.report.quantities import Quantity, besides_return
+from distrib.monitoring.report.record import Event, Record
 from distrib.monitoring.report.timing import Staffing, timing
-from distrib.monitoring.scores import Scores
-from distrib.monitoring.traces import Traces, evaluation_traces, latest
+from distrib.monitoring.traces import Traces, latest
 from distrib.settings import Settings
-
-Event = Mapping[str, Any]
 
 _ROUTINE = ("evaluation", "rematch", "random_play", "checkpoint")
 _MOST_EVENTS = 200
 _MOST_DOTS = 100  # more evaluations than this are drawn as a plain line
 
 
-@dataclass(frozen=True)
-class Training:
-    name: str
-    env: str
-    state: str
-    settings: Settings
-    traces: Traces
-    events: Sequence[Event]
-    sample: Sample | str  # or why there is none
-    inputs: Inputs | str  # or why there are none
-
-
-def write_training(training: Training, path: Path) -> None:
-    traces, events, sample = training.traces, training.events, training.sample
-    evaluations = evaluation_traces(events)
+def write_training(
+    run: Record, path: Path, sample: Sample | str, inputs: Inputs | str, film: Callable[[], Clip | str]
+) -> None:
+    """A string in the place of the sample, the inputs or the clip says why there is none."""
+    traces, events = run.metrics, run.events
     start = next((event for event in reversed(events) if event["event"] == "start"), {})
     staffing = Staffing(start.get("actors", 1), start.get("envs_per_actor", 1), "CPU" in start.get("device", ""))
     notable = [event for event in events if event["event"] not in _ROUTINE]
     has_metrics = len(traces["steps"]) > 0
-    write_page(
+    write_page_with_clip(
         path,
-        __package__,
         "training.html",
-        run=training,
+        film,
+        run=run,
+        sample=sample,
+        inputs=inputs,
+        quantities={quantity: _course(quantity, run) for quantity in besides_return([run])},
         device=start.get("device"),
         last={name: latest(traces, name) for name in traces},
-        scores=Scores.in_events(events),
+        scores=run.scores,
         left_its_range=LEFT_ITS_RANGE,
         restarts=sum(event["event"] == "restart" for event in events),
-        curve=_learning_curve(traces, evaluations, notable) if has_metrics else None,
+        curve=_learning_curve(traces, run.evaluations, notable) if has_metrics else None,
         cards=cards(traces) if has_metrics else [],
         beliefs=[] if isinstance(sample, str) else beliefs(sample),
-        timing=timing(traces, training.settings, staffing),
+        timing=timing(traces, run.settings, staffing),
         events=notable[-_MOST_EVENTS:],
         earlier_events=max(0, len(notable) - _MOST_EVENTS),
-        settings=training.settings.model_dump(mode="json", exclude_none=True),
+        settings=run.settings.model_dump(mode="json", exclude_none=True),
         defaults=Settings.model_construct().model_dump(mode="json"),
         fields=Settings.model_fields,
     )
+
+
+def _course(quantity: Quantity, run: Record) -> Markup:
+    def draw(axes: Axes) -> None:
+        blue, orange = charts.COLOURS[:2]
+        phases = ("training", quantity.in_training(run), orange), ("evaluation", quantity.in_evaluations(run), blue)
+        for phase, curve, colour in phases:
+            if curve:
+                charts.line(axes, curve.steps, curve.values, color=colour, label=phase)
+        axes.set(xlabel="steps", xlim=(0, None))
+
+    return charts.chart(draw, quantity.title, width=charts.THIRD, height=2.2)
 
 
 def _learning_curve(traces: Traces, evaluations: Traces, events: Sequence[Event]) -> Markup:
