@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -96,11 +96,19 @@ def _parsed(batches: Iterable[Batch], parse: Callable[[Batch], Arrays], skipped:
 def _read_ahead(items: Iterable[Item]) -> Iterator[Item]:
     """Makes each item on another thread while the one before it is used. PyArrow and NumPy release the GIL."""
     iterator = iter(items)
-    with ThreadPoolExecutor(1) as thread:
+
+    def begin() -> Future[Item | None]:
+        # Each thread ends by itself. Joining one when this generator is closed could deadlock, as the garbage
+        # collector may do the closing, on any thread and under any lock.
+        thread = ThreadPoolExecutor(1)
         coming = thread.submit(next, iterator, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, iterator, None)
-            yield item
+        thread.shutdown(wait=False)
+        return coming
+
+    coming = begin()
+    while (item := coming.result()) is not None:
+        coming = begin()
+        yield item
 
 
 def collected(path: Path, pieces: Iterable[Arrays], expected_rows: int, levels: int) -> Arrays:

@@ -1,10 +1,12 @@
 import gzip
 import io
+import threading
 import zipfile
 
 import pyarrow as pa
 import pytest
 
+from distrib.errors import DistribError
 from distrib.market.readers import delimited
 
 CLEAN = "time,bid,ask\n1700000000,99.25,101.5\n1700000001,99.5,101.75\n"
@@ -94,3 +96,13 @@ def test_an_unclosed_quote_cannot_swallow_rows_unseen(refusal, row):
 
 def test_a_file_of_only_bad_rows_shows_the_first(refusal):
     assert "line 2, column 'bid': 'x' is not a number" in refusal(f"{HEADER}\n1700000000,x,1", skip_bad_rows=True)
+
+
+def test_a_refused_file_leaves_no_thread_behind(monkeypatch, load):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 100)
+    before = set(threading.enumerate())
+    with pytest.raises(DistribError) as kept:  # its traceback keeps the reader's generators from being closed
+        load(f"{HEADER}\nx,y,z\n" + f"{FIRST}\n" * 100)
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive(), kept.value
