@@ -15,6 +15,7 @@ from distrib.market.readers.ladder import Ladder, Places
 from distrib.market.readers.layout import Layout
 from distrib.market.readers.numbers import Numbers, carry_forward
 from distrib.market.readers.options import ReadOptions
+from distrib.market.readers.spellings import squashed
 from distrib.market.readers.table import FALSE, TRUE, Batch, Mask, Table, matches
 
 LEVELS = 10  # kept on each side, unless --levels says otherwise
@@ -27,6 +28,9 @@ class Changes:
         self._path = table.path
         self._columns = layout.other
         self._numbers = numbers
+        # Vendors disagree on what 0, 1 and -1 mean, so only a column's name can say.
+        is_flag = squashed(table.names[layout.other["side"]]) in ("isbid", "isbuy")
+        self._sides = (TRUE, FALSE) if is_flag else ("b|bids?|buy", "a|asks?|s|sell|o|offers?")
         self._price_scale = options.price_scale or 1
         self._levels = options.levels or LEVELS
         self._ladders = {"bid": Ladder(self._levels, -1), "ask": Ladder(self._levels, 1)}
@@ -40,7 +44,7 @@ class Changes:
         columns, numbers = self._columns, self._numbers
         for role in ("price", "size"):
             numbers.learn_mark(batch, [columns[role]])
-        is_bid = batch.choice(columns["side"], "b|bids?|buy", "a|asks?|s|sell|o|offers?", "is neither bid nor ask")
+        is_bid = batch.choice(columns["side"], *self._sides, "is neither bid nor ask")
         prices, sizes = numbers.read(batch, columns["price"], is_price=True), numbers.read(batch, columns["size"])
         if "action" in columns:  # some feeds give a removed level's last size
             actions, rows = batch.labels(columns["action"])

@@ -22,6 +22,9 @@ _BY_ORDER = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "
 
 def day_number(text: str, order: str = "ymd") -> int:
     """Parses a date as days since 1970, or gives NO_DAY."""
+    # A data frame or a spreadsheet has taken 20240122 for a number, and written 20240122.0 or 20,240,122.
+    if re.fullmatch(r"\d{8}[.,]0+|\d\d(\D\d{3}){2}", text):
+        text = re.sub(r"\D", "", text)[:8]
     if re.fullmatch(r"[2-7]\d{4}", text):
         return max(int(text) - SPREADSHEET_1970, NO_DAY)
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", re.sub(r"[ T]00:00(:00[.0]*)?Z?$", "", text))

@@ -32,6 +32,7 @@ def _column(batch: Batch, column: int, numbers: Numbers) -> NDArray[np.float64]:
                 f"{batch.table.path}, {batch.table.title(column)} holds {cells.type}, and --feature needs numbers."
             )
         return numbers.read(batch, column)
+    cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
     for word, digit in (("true", "1"), ("false", "0")):
         cells = pc.if_else(matches(cells, rf"\s*{word}\s*"), digit, cells)
     alone = Batch(batch.table, {column: cells}, batch.lines)

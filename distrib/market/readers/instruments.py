@@ -33,7 +33,7 @@ def from_name(path: Path, pattern: re.Pattern[str], wanted: str | None) -> str |
 
 
 def listed(symbols: Iterable[str]) -> str:
-    names = sorted(repr(name[:30])[1:-1] for name in symbols)
+    names = sorted(repr(name[:30])[1:-1] or "(blank)" for name in symbols)
     return ", ".join(names[:8]) + " and more" * (len(names) > 8)
 
 
@@ -48,6 +48,7 @@ class Selector:
         self.wanted = options.symbol.strip().upper() if options.symbol else None
         self.seen: set[str] = set()
         self.chosen: set[tuple[str, str]] = set()
+        self.other_rows = 0
         self._follows_contracts = not options.by_first_rules
         self._contracts: dict[int, str] = {}  # by code
         self._last_code = 0
@@ -78,6 +79,7 @@ class Selector:
                 codes[index] = code = zlib.crc32(contract.encode())
                 self._contracts[code] = contract
         self._check_one_chosen(batch.table.path)
+        self.other_rows += int((~keep[rows]).sum())
         batch.keep(keep[rows])
         return self._without_blanks(codes[rows[keep[rows]]])
 

@@ -77,7 +77,9 @@ def find(table: Table, options: ReadOptions) -> Layout:
     has_quotes = {"bid", "ask"} & (stated | {known[0] for name in names if (known := spelled.book_role(name))})
     if not has_quotes or {"side", "price"} <= stated:
         not_books.check_columns(table, other.keys() | stated)
-        if {"side", "price", "size"} <= other.keys():
+        if "snapshot" in other.keys() | stated:
+            if lacking := [role for role in ("side", "price", "size") if role not in other]:
+                raise _missing(table, lacking[0])
             kept = {role: column for role, column in other.items() if role not in ("update_id", "flags", "event_time")}
             return Layout({}, _with_time(table, names, kept), None, tuple(notes), features)
     other = {

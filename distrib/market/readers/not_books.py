@@ -39,7 +39,7 @@ def check_columns(table: Table, roles: Collection[str]) -> None:
         raise refusal(table.path, "single orders")
     if {part[1][0] for key in keys if (part := re.fullmatch(_PART_OF_A_BAR, key))} == set("ohlc"):
         raise refusal(table.path, _BARS)
-    if "price" not in roles or {"side", "size", "snapshot"} <= set(roles):
+    if "price" not in roles or "snapshot" in roles:
         return
     names_a_side = any(re.fullmatch("(?i)(best.?)?(bid|ask|offer)", cell) for row in table.sample for cell in row)
     if "side" not in roles and not names_a_side:

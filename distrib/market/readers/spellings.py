@@ -79,7 +79,7 @@ PRESENT = Spellings(
             f"(?!instrumentid)(?:{_INSTRUMENT})",
         ),
         "flags": ("flags",),
-        "side": ("(book|quote)?side|bidask",),
+        "side": ("(book|quote)?side|bidask", "is(bid|buy)"),
         "price": ("(level)?price|px|prc|pricelevel",),
         "size": ("(level|new)?(size|amount|qty|quantity)|sz|amt", "volume|vol"),
         "snapshot": ("(is)?snap(shot)?(flag)?",),

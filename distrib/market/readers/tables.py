@@ -50,6 +50,10 @@ def read(table: Table, options: ReadOptions) -> BookFile:
         raise NoRows(f"{table.path} has no rows.")
     selector.check_contracts(table.path, arrays["time"], arrays["contracts"])
     books, notes, details = reader.finish(arrays, len(skipped))
+    if selector.other_rows:
+        details["rows_of_other_symbols"] = selector.other_rows
+        others = instruments.listed(selector.seen - {selector.symbol or selector.wanted})
+        notes.append(f"Rows for {others or 'other venues or contracts'} are left out.")
 
     times: dict[str, Any] = {
         f"{role}_column": table.names[other[role]] or other[role] + 1 for role in ("time", "date") if role in other

@@ -98,6 +98,7 @@ SAVED = {
     "letters and digits": CLEAN.replace("bid", "B").replace("ask", "A").replace("true", "1").replace("false", "0"),
     "other names": CLEAN.replace(HEADER, "Timestamp,Snapshot,Side,Px,Qty"),
     "a spreadsheet's": "Depth of BTC\r\n\r\n" + CLEAN.replace(",", ";").replace(".", ",").replace("\n", "\r\n;;;;\r\n"),
+    "a flag for the side": CLEAN.replace("bid", "1").replace("ask", "0").replace("side", "is_buy"),
     "padded": CLEAN.replace(",", " , "),
 }
 
@@ -126,6 +127,12 @@ def test_without_a_snapshot_the_book_starts_empty_only_if_asked(load, refusal):
     assert "has no snapshot" in refusal(table(*rows))
     assert "start from an empty book with --column snapshot=" in refusal(table(*rows, header="time,x,side,price,size"))
     assert best(load(table(*rows), columns={"snapshot": ""}).books) == [(99, 101)]
+
+
+def test_a_column_of_an_unknown_name_is_asked_for(load, refusal):
+    text = CLEAN.replace("amount", "Menge")
+    assert "has no size column. Name it with --column size=NAME" in refusal(text)
+    assert len(load(text, columns={"size": "Menge"}).books) == 2
 
 
 def test_a_level_that_an_action_deletes_is_gone(load):

@@ -25,7 +25,7 @@ def parquet(signal):
 
 @pytest.mark.parametrize("name", ["My Signal", "my signal", "my_signal", "4"])
 def test_a_feature_is_found_in_any_case_and_punctuation(load, name):
-    assert load(table(1.5, -2e-3), features=(name,)).books.features.tolist() == [[1.5], [-0.002]]
+    assert load(table(1.5, "\N{MINUS SIGN}2e-3"), features=(name,)).books.features.tolist() == [[1.5], [-0.002]]
 
 
 def test_features_come_in_the_order_given_and_follow_a_slice(load):

@@ -24,6 +24,7 @@ def test_a_suffix_is_part_of_the_symbol(load, refusal):
     text = table("SYM_ROOT,SYM_SUFFIX", "BRK,A", "BRK,B", "BRK,", "BRK,B")
     assert "several instruments: BRK, BRK.A, BRK.B" in refusal(text)
     assert [len(load(text, symbol=symbol).books) for symbol in ("BRK", "brk.b")] == [1, 2]
+    assert "Rows for BRK.A, BRK.B are left out." in load(text, symbol="BRK").notes[0]
 
 
 def test_venues_are_merged_only_if_asked(load, refusal):

@@ -75,3 +75,10 @@ def test_facts_count_what_reading_would_refuse(pair, refusal):
     facts = inspection.facts(paths[1], ReadOptions())
     assert (facts["time_steps_back"], facts["rows_with_empty_levels"]) == (1, 2)
     assert (facts["first_time"], facts["message_types"]) == ("2012-06-21T09:30:01Z", {"1": 1, "3": 1})
+
+
+def test_an_empty_pair_is_left_out_but_half_of_one_is_refused(load, refusal, write):
+    day = [write("", f"X_2024-01-02_1_2_{half}_1.csv") for half in ("message", "orderbook")]
+    assert "Left out, having no rows" in load([*day, write("time,bid,ask\n1700000000,99,101")]).notes[0]
+    day[0].write_text("34200,1,1,1,1000000,1\n")
+    assert "Only one of" in refusal(day)
