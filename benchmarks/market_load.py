@@ -43,6 +43,7 @@ def write(path: Path, rows: int) -> None:
 
 
 def load(path: Path) -> dict[str, float]:
+    pa.array([0])  # the first array makes PyArrow import pandas, if that is installed
     began = time.perf_counter()
     loaded = read_books([path], ReadOptions()).books
     seconds = time.perf_counter() - began

@@ -73,11 +73,10 @@ def good_rows(
     table: Table, columns: Sequence[int], parse: Callable[[Batch], Arrays], skipped: list[int] | None
 ) -> Iterator[Arrays]:
     """Parses each batch, and adds its "lines". A bad row's line goes to `skipped`, or without that is an error."""
-    return filter(None, _read_ahead(_parsed(_read_ahead(table.batches(table, columns)), parse, skipped)))
+    return read_ahead(_parsed(read_ahead(table.batches(table, columns)), parse, skipped))
 
 
 def _parsed(batches: Iterable[Batch], parse: Callable[[Batch], Arrays], skipped: list[int] | None) -> Iterator[Arrays]:
-    """Yields once for every batch, even if nothing is left of it, so that an interrupt never waits for more."""
     fault = ""
     any_good = False
     for batch in batches:
@@ -86,14 +85,15 @@ def _parsed(batches: Iterable[Batch], parse: Callable[[Batch], Arrays], skipped:
         if skipped is not None:
             skipped += lost
         fault = fault or batch.first_fault()
-        arrays = {**arrays, "lines": batch.lines} if batch.good.any() else {}
-        any_good |= bool(arrays)
-        yield arrays if batch.good.all() else {name: array[batch.good] for name, array in arrays.items()}
+        if batch.good.any():
+            any_good = True
+            good = slice(None) if batch.good.all() else batch.good
+            yield {name: array[good] for name, array in {**arrays, "lines": batch.lines}.items()}
     if fault and not any_good:
         raise DistribError(f"{fault} No row of the file is good.")
 
 
-def _read_ahead(items: Iterable[Item]) -> Iterator[Item]:
+def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
     """Makes each item on another thread while the one before it is used. PyArrow and NumPy release the GIL."""
     iterator = iter(items)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from distrib.errors import DistribError
 from distrib.market.books import Books
-from distrib.market.readers.book_file import Arrays, assemble, collected
+from distrib.market.readers.book_file import Arrays, assemble, collected, read_ahead
 from distrib.market.readers.ladder import Ladder, Places
 from distrib.market.readers.layout import Layout
 from distrib.market.readers.numbers import Numbers, carry_forward
@@ -59,7 +59,7 @@ class Changes:
 
     def collect(self, pieces: Iterable[Arrays]) -> Arrays:
         steps = self._whole_books(self._from_first_snapshot(pieces))
-        books = collected(self._path, map(self._rebuilt, steps), 0, self._levels)
+        books = collected(self._path, read_ahead(map(self._rebuilt, steps)), 0, self._levels)
         if self._early_changes and not books:
             raise DistribError(
                 f"{self._path} has no snapshot, so the book that its changes apply to is not known. Join it to the "

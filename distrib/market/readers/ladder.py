@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Places = NDArray[np.intp]
 
-_PARTS = 4  # into which each cut divides a part
+_PARTS = 8  # into which each cut divides a part
 
 
 class Ladder:
