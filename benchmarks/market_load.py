@@ -44,15 +44,16 @@ def write(path: Path, rows: int) -> None:
 
 def load(path: Path) -> dict[str, float]:
     pa.array([0])  # the first array makes PyArrow import pandas, if that is installed
-    began = time.perf_counter()
+    began, cpu_began = time.perf_counter(), time.process_time()
     loaded = read_books([path], ReadOptions()).books
-    seconds = time.perf_counter() - began
+    seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began
     arrays = sum(array.nbytes for array in vars(loaded).values())
     # getrusage's peak would include that of the parent, which wrote the file.
     peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     return {
         "rows": len(loaded),
         "seconds": round(seconds, 3),
+        "cpu_seconds": round(cpu_seconds, 3),
         "arrays_mb": round(arrays / 1e6),
         "peak_mb": round(peak / 1e6),
         "peak_over_arrays": round(peak / arrays, 2),

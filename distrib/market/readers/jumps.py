@@ -19,6 +19,7 @@ _FEWEST_JUMPS, _GROUP_JUMPS = 16, 128
 # instruments 1/√n.
 _NARROW = 0.4
 _NARROW_SHARE = 0.1  # of the groups
+_STEP_ROWS = 1 << 16  # looked at together, to bound the memory
 
 
 @dataclass(frozen=True)
@@ -40,22 +41,28 @@ class Jump:
 def there_and_back(books: Books) -> Jump | None:
     """One of the mid's jumps, if it keeps jumping many spreads and back."""
     rows = np.flatnonzero(books.tradable())
-    bids, asks = books.bid_prices[rows, 0], books.ask_prices[rows, 0]
-    mids, spreads = (bids + asks) / 2, asks - bids
-    moves = np.diff(mids)
-    in_spreads = abs(moves) / np.maximum(spreads[:-1], spreads[1:]) * (np.diff(books.contracts[rows]) == 0)
+    in_spreads = np.zeros(len(rows))
+    for start in range(0, len(rows), _STEP_ROWS):
+        some = rows[start : start + _STEP_ROWS + 1]
+        spreads = books.ask_prices[some, 0] - books.bid_prices[some, 0]
+        moves = abs(np.diff(_mids(books, some))) * (np.diff(books.contracts[some]) == 0)
+        in_spreads[start : start + len(moves)] = moves / np.maximum(spreads[:-1], spreads[1:])
     # Larger and larger jumps are tried alone, so that an instrument's own do not hide the few to another.
     least = _FEWEST_SPREADS
-    jumps = np.flatnonzero(in_spreads > least)
-    while len(jumps) >= _FEWEST_JUMPS:
-        groups = np.array_split(jumps, max(len(jumps) // _GROUP_JUMPS, 1))
+    while len(jumps := np.flatnonzero(in_spreads > least)) >= _FEWEST_JUMPS:
+        before, after = _mids(books, rows[jumps]), _mids(books, rows[jumps + 1])
+        moves = after - before
+        groups = np.array_split(np.arange(len(jumps)), max(len(jumps) // _GROUP_JUMPS, 1))
         narrow = [group for group in groups if _is_narrow(moves[group])]
         if len(narrow) >= _NARROW_SHARE * len(groups):
             at = narrow[0][abs(moves[narrow[0]]).argmax()]
-            return Jump(books.times.item(rows[at + 1]), mids.item(at), mids.item(at + 1))
+            return Jump(books.times.item(rows[jumps[at] + 1]), before.item(at), after.item(at))
         least *= 4
-        jumps = jumps[in_spreads[jumps] > least]
     return None
+
+
+def _mids(books: Books, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+    return (books.bid_prices[rows, 0] + books.ask_prices[rows, 0]) / 2
 
 
 def _is_narrow(moves: NDArray[np.float64]) -> bool:
