@@ -20,6 +20,11 @@ CASES = (  # network, page format, batch
     (Network(64, (256, 256), 11, 21), PageFormat(16, 64, "float32", 11), 4096),
     (Network(3, (50,), 2, 2), PageFormat(16, 3, "float32", 2), 1),
     (Network(500, (128, 96, 64), 40, 101, 7), PageFormat(16, 500, "uint8", 40, trading=True), 1000),
+    (
+        Network(9, (256,), 45, 51, 0, None, (7, 35, 3), (True, False, True)),
+        PageFormat(16, 9, "float32", 45, dimensions=3),
+        256,
+    ),
     (Network(703, (128,), 6, 51, 0, GRID), PageFormat(16, 3, "float32", 6, 700, "float32"), 128),
     (Network(PICTURE.pixels, (512,), 6, 51, 0, PICTURE), PageFormat(16, 0, "uint8", 6, 84 * 84, "uint8", 4), 128),
 )

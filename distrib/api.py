@@ -51,7 +51,7 @@ def train(
     from distrib.playing import policy_in
     from distrib.run import session, side_by_side
 
-    resolved: Settings = resolve({**(settings.model_dump() if settings else {}), **changes})
+    resolved: Settings = resolve({**(settings.model_dump(exclude_unset=True) if settings else {}), **changes})
     _check_callback(callback)
     policy = None if init_from is None else policy_in(_source(init_from))
     environment = find(env, arguments=env_kwargs)

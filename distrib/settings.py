@@ -124,6 +124,13 @@ class _Settings(BaseSettings):
         description="Widths of the MLP; by default 128,128, or 128 for grids and 512 for pictures",
     )
     atoms: Count = Field(51, ge=2, le=256, description="Atoms of each return distribution")
+    action_bins: Count | None = Field(
+        None,
+        ge=2,
+        le=256,
+        description="Values that each number of a Box action can take; by default more for fewer numbers",
+    )
+    memory: bool = Field(False, description="Give the agent traces of its past observations and actions")
 
     eval_every: Count | None = Field(
         None, ge=0, description="Steps between evaluations; by default a twentieth of the run. 0 leaves only the last"

@@ -7,6 +7,7 @@ import numpy as np
 from distrib import isv
 from distrib.learner.backend import Shapes, State
 from distrib.learner.learner import Learner, Pace
+from distrib.model.choices import Choices
 from distrib.model.convolution import Convolutions
 from distrib.model.network import Network
 from distrib.model.scales import AS_IS
@@ -33,16 +34,29 @@ def make_shapes(
     bins=0,
     image=None,
     frames=(),
+    counts=(),
+    ordered=(),
 ):
     """Each distinct choice, apart from the pool's size, costs a compilation.
 
     `image` is (planes, height, width), beside the other `inputs`. `frames` is its dtype, stack and zero padding.
+    `counts` are the choices in each dimension of an action, and `ordered` says which dimensions are a Box's.
     """
+    actions = sum(counts) or actions
     convolutions = image and Convolutions.suiting(*image, 255)
     pixels = convolutions.pixels if image else 0
-    network = Network(pixels + inputs, hidden, actions, atoms, bins, convolutions)
+    network = Network(
+        pixels + inputs, hidden, actions, atoms, bins, convolutions, counts, ordered or (False,) * len(counts)
+    )
     page_format = PageFormat(
-        steps, inputs, dtype, actions, pixels // (frames[1] if frames else 1), *frames, trading=bins > 0
+        steps,
+        inputs,
+        dtype,
+        actions,
+        pixels // (frames[1] if frames else 1),
+        *frames,
+        trading=bins > 0,
+        dimensions=len(network.choices),
     )
     return Shapes(network, page_format, batch, n_step, pool_pages, fresh_pages=4)
 
@@ -70,7 +84,7 @@ def any_scales(first, seed=0):
     return replace(first, centres=centres, spreads=spreads)
 
 
-def random_pages(page_format, count, seed=0, bins=0):
+def random_pages(page_format, count, seed=0, bins=0, counts=()):
     rng = np.random.default_rng(seed)
     pages = page_format.blank(count)
     rows = pages["rewards"].shape
@@ -84,10 +98,12 @@ def random_pages(page_format, count, seed=0, bins=0):
             rng.integers(0, 256, shape) * (rng.random(shape) < 0.3) if in_bytes else rng.normal(size=shape)
         )
         pages["ages"] = rng.integers(page_format.stack, size=pages["ages"].shape)
-    pages["actions"] = rng.integers(page_format.actions, size=rows)
+    choices = Choices(counts or (page_format.actions,))
+    columns = choices.firsts + rng.integers(counts or page_format.actions, size=(*rows, len(choices)))
+    pages["actions"] = columns.reshape(pages["actions"].shape)
     pages["legal"] = rng.random(pages["legal"].shape) < 0.8
-    pages["legal"][:, -1, 0] = True
-    np.put_along_axis(pages["legal"][:, :-1], pages["actions"][..., None], True, axis=2)
+    pages["legal"][:, -1, choices.firsts] = True
+    np.put_along_axis(pages["legal"][:, :-1], columns, True, axis=2)
     pages["rewards"] = rng.normal(0, 0.2, rows)
     pages["log_probs"] = -np.log(page_format.actions) + rng.normal(0, 0.3, rows)
     pages["terminated"] = rng.random(rows) < 0.08

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from benchmarks.learning import units
+from benchmarks.learning import probes, units
 from distrib.envs.lookup import Factory
 from distrib.settings import parse_assignments
 
@@ -17,6 +17,7 @@ class Task:
     steps: int
     floor: float  # the return of random play, which scores 0
     target: float  # which scores 1
+    memory: bool = False  # whether it is run with that setting
 
     def score(self, mean_return: float) -> float:
         return (mean_return - self.floor) / (self.target - self.floor)
@@ -63,8 +64,49 @@ UNITS = {  # the quizzes' targets are 95% of the best return
     "BesideLargeNoise": Task(units.BesideLargeNoise, 100_000, 2.5, 19),
     "DimPicture": Task(units.DimPicture, 20_000, 0.5, 0.95),
 }
-TASKS = SMALL | HELD_OUT | UNITS | MINATAR | {"Pong": Task("ALE/Pong-v5", 4_000_000, -20.5, 18)}
-TASK_GROUPS = {"small": list(SMALL), "held-out": list(HELD_OUT), "units": list(UNITS), "minatar": list(MINATAR)}
+ACTIONS = {
+    "Pendulum": Task("Pendulum-v1", 50_000, -1230, -170),
+    "MountainCarContinuous": Task("MountainCarContinuous-v0", 200_000, -33, 90),
+    "LunarLanderContinuous": Task("LunarLanderContinuous-v3", 500_000, -210, 240),
+    "BipedalWalker": Task("BipedalWalker-v3", 1_000_000, -100, 280),
+    "Aim": Task(probes.Aim, 100_000, -0.34, -0.02),
+    "Copy": Task(probes.Copy, 100_000, 1 / 6, 0.97),
+}
+MUJOCO = {  # the targets are SAC's published returns: CleanRL's on -v4, and RL Zoo's on Ant-v3
+    name: Task(f"{name}-v5", 1_000_000, floor, target)
+    for name, floor, target in (
+        ("HalfCheetah", -280, 9635),
+        ("Hopper", 18, 2310),
+        ("Walker2d", 1, 3591),
+        ("Ant", -60, 4616),
+        ("Humanoid", 105, 4996),
+    )
+}
+MEMORY = {
+    name: Task(f"popgym:popgym-{name}-v0", 500_000, floor, target, memory=True)
+    for name, floor, target in (
+        ("PositionOnlyCartPoleHard", 0.04, 0.95),
+        ("NoisyPositionOnlyCartPoleMedium", 0.11, 0.55),
+        ("RepeatPreviousEasy", -0.5, 0.95),
+        ("RepeatFirstEasy", -0.5, 0.95),
+        ("CountRecallEasy", -0.93, 0.5),
+    )
+} | {
+    "TMaze": Task(probes.TMaze, 100_000, 0.5, 0.95, memory=True),
+    "PendulumWithoutVelocity": Task(probes.pendulum_without_velocity, 200_000, -1230, -220, memory=True),
+}
+_GROUPS = {
+    "small": SMALL,
+    "held-out": HELD_OUT,
+    "units": UNITS,
+    "actions": ACTIONS,
+    "mujoco": MUJOCO,
+    "memory": MEMORY,
+    "minatar": MINATAR,
+    "atari": {"Pong": Task("ALE/Pong-v5", 4_000_000, -20.5, 18)},
+}
+TASKS = {name: task for group in _GROUPS.values() for name, task in group.items()}
+TASK_GROUPS = {name: list(group) for name, group in _GROUPS.items()}
 
 # Every controller is off but the reward's scale and the support, without which no constants could suit every task.
 _FROZEN = {"gamma": 0.99, "per_alpha": 0.6, "rollout_steps": 16, "ppo_clip": 0.2, "ppo_ratio_clamp": 3}

@@ -50,7 +50,10 @@ class Result(Trial):
 def in_process(trial: Trial, resources: Resources) -> Result:
     """On one core, so that many run side by side."""
     started, (plain, scaled, factor, given) = time.perf_counter(), _prepared(trial)
-    settings = checked({"actors": -(-trial.steps // _STEPS_FOR_AN_ACTOR), **given})
+    scaled, settings = session.suited(
+        scaled, checked({"actors": -(-trial.steps // _STEPS_FOR_AN_ACTOR), **given}), None
+    )
+    plain = plain.encoded_as(scaled.spaces)
     run = InProcessRun(scaled, make_plan(settings, scaled.spaces, resources))
     evaluator, curve, marks = Evaluator(plain, _EPISODES_AT_A_MARK), [], []
     for steps in _marks(trial):
@@ -84,7 +87,7 @@ def whole(trial: Trial) -> Result:
 
 @ray.remote
 def _evaluate(environment: Environment, policy: Policy, episodes: int, seed: int) -> Evaluation:
-    return Evaluator(environment, episodes).evaluate(policy, episodes, seed)
+    return Evaluator(environment.encoded_as(policy._spaces), episodes).evaluate(policy, episodes, seed)
 
 
 class _Rewarded:
@@ -110,8 +113,9 @@ def _final_seed(trial: Trial) -> int:
 
 
 def _prepared(trial: Trial) -> tuple[Environment, Environment, float, dict[str, Any]]:
-    given = {"steps": trial.steps, "seed": trial.seed, **settings_of(trial.variant)}
-    plain, factor = find(TASKS[trial.task].env), float(given.pop("rewards", 1))
+    task = TASKS[trial.task]
+    given = {"steps": trial.steps, "seed": trial.seed, "memory": task.memory, **settings_of(trial.variant)}
+    plain, factor = find(task.env), float(given.pop("rewards", 1))
     scaled = plain if factor == 1 else replace(plain, make=lambda count: _Rewarded(plain.make(count), factor))
     return plain, scaled, factor, given
 

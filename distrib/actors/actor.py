@@ -2,17 +2,18 @@
 
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from distrib.actors.tally import Tally
 from distrib.actors.wandering import Wandering
 from distrib.actors.writer import PageWriter
-from distrib.envs.batch import View
 from distrib.envs.environment import Environment
 from distrib.envs.generators import GlobalGenerators
+from distrib.envs.stepper import Sight, Stepper
 from distrib.isv import at
-from distrib.model.acting import sample_policy, thompson
+from distrib.model.acting import pick, sample_policy, thompson
 from distrib.model.argmax import Mask, support
 from distrib.model.network import Floats, Network, Parameters
 from distrib.model.snapshot import Snapshot
@@ -43,19 +44,18 @@ class Actor:
         self._spec = spec
         self._rng = np.random.default_rng(seed)
         self._by_policy = spec.by_policy(index)
-        self._wandering = Wandering(spec.rungs(index))
+        self._wandering = Wandering(spec.network.choices.each(spec.rungs(index)))
         self._gate = environment.gate()
         self._ended = np.zeros(spec.envs, bool)  # whose episodes ended in the latest step
-        self._resetting = self._ended  # the next step only resets these
         env_seed = int(self._rng.integers(2**31 - spec.envs))
         self._generators = GlobalGenerators(env_seed)
         with self._generators.installed(), ExitStack() as opened:
             self._envs = opened.enter_context(closing(environment.make(spec.envs)))
-            self._see(self._envs.reset(env_seed))
+            self._stepper = Stepper(self._envs, spec.spaces, env_seed)
             opened.pop_all()
         # A market's info is for its gate, and holds no measure of the user's.
         self._tally = Tally(spec.envs) if spec.spaces.trading else Tally(spec.envs, self._envs.measures)
-        self._writer = PageWriter(spec.page_format, self._by_policy, self._observations, self._legal)
+        self._writer = PageWriter(spec.page_format, self._by_policy, self._stepper.now.inputs, self._stepper.now.legal)
 
     def rollout(self, snapshot: Snapshot, pages_per_env: int) -> Chunk:
         parameters = self._spec.network.parameters(snapshot.weights)
@@ -73,33 +73,33 @@ class Actor:
 
     def _step(self, parameters: Parameters, snapshot: Snapshot) -> None:
         """Steps every environment, and adds that row to their pages."""
-        network, spaces, isv, rng = self._spec.network, self._spec.spaces, snapshot.isv, self._rng
-        valid = ~self._resetting
-        inputs = self._observations
-        with np.errstate(all="ignore"):  # the learner counts and skips what is not finite
-            outputs = network.forward(parameters, snapshot.scales.apply(inputs))
-            allowed = self._gate.allowed(outputs, inputs, self._legal, isv)
-            drawn, best = thompson(outputs.value_logits, support(isv, network.atoms), allowed, isv[at.kappa], rng)
-            sampled, log_probs = sample_policy(outputs.policy_logits, allowed, rng)
-        actions = np.where(self._by_policy, sampled, self._wandering.over(drawn, allowed, self._ended, isv, rng))
-        row = {"actions": actions, "valid": valid, "log_probs": np.where(self._by_policy, log_probs, 0)}
-
-        step = self._envs.step(actions + spaces.first_action)
+        stepper = self._stepper
+        before, valid = stepper.now, ~stepper.resetting
+        row = {"valid": valid, **self._choose(before, valid, parameters, snapshot)}
+        step = stepper.step(row["actions"])
         self._ended = step.ended
-        self._tally.choices(valid & ~self._by_policy & (allowed.sum(axis=1) > 1), drawn != best)
-        self._tally.step(valid, step.rewards, step.terminated, self._ended, isv[at.gamma])
-        row |= {"rewards": step.rewards, "terminated": step.terminated, **self._gate.row(self._view, step.view, valid)}
-        self._see(step.view)
-        self._writer.add(row, self._observations, self._legal)
-        if step.restart is None:
-            self._resetting = self._ended
-        elif self._ended.any():  # their next episodes have begun, so the row between the two is written now
-            self._see(step.restart)
+        self._tally.step(valid, step.rewards, step.terminated, self._ended, snapshot.isv[at.gamma])
+        row |= {"rewards": step.rewards, "terminated": step.terminated, **self._gate.row(before.view, step.view, valid)}
+        self._writer.add(row, stepper.led_to.inputs, stepper.led_to.legal)
+        if stepper.now is not stepper.led_to:  # next episodes have begun, so the row between the two is written now
             between = {name: np.zeros_like(values) for name, values in row.items()}
-            self._writer.add(between, self._observations, self._legal, only=self._ended)
+            self._writer.add(between, stepper.now.inputs, stepper.now.legal, only=self._ended)
 
-    def _see(self, view: View) -> None:
-        spaces = self._spec.spaces
-        self._observations = view.encoded(spaces)
-        self._legal = view.legal(spaces)
-        self._view = view
+    @np.errstate(all="ignore")  # the learner counts and skips what is not finite
+    def _choose(self, sight: Sight, valid: Mask, parameters: Parameters, snapshot: Snapshot) -> dict[str, Any]:
+        """The actions, and the log-probabilities of those that the policy head drew. Each dimension explores alone."""
+        network, isv, rng = self._spec.network, snapshot.isv, self._rng
+        choices = network.choices
+        outputs = network.forward(parameters, snapshot.scales.apply(sight.inputs))
+        allowed = choices.split(self._gate.allowed(outputs, sight.inputs, sight.legal, isv))
+        scores, values = thompson(outputs.value_logits, support(isv, network.atoms), isv[at.kappa], rng)
+        drawn, best = pick(choices.split(scores), allowed), pick(choices.split(values), allowed)
+        self._tally.choices(choices.each(valid & ~self._by_policy) & (allowed.sum(axis=1) > 1), drawn != best)
+        sampled = sample_policy(outputs.policy_logits, allowed, rng) if network.has_policy_head else None
+        actions = choices.columns(self._wandering.over(drawn, allowed, choices.each(self._ended), isv, rng))
+        if sampled is None:
+            return {"actions": actions}
+        return {
+            "actions": np.where(self._by_policy, sampled[0], actions),
+            "log_probs": np.where(self._by_policy, sampled[1], 0),
+        }

@@ -18,8 +18,9 @@ from distrib.envs.batch import Batch, Step
 from distrib.envs.copies import Copies
 from distrib.envs.environment import Environment
 from distrib.envs.generators import GlobalGenerators
+from distrib.envs.stepper import Stepper
 from distrib.episodes import Episodes
-from distrib.model.acting import Actions, Head, pick
+from distrib.model.acting import Actions, Head, best_columns
 from distrib.model.argmax import Mask
 from distrib.model.policy import Policy
 from distrib.threads import one_thread
@@ -157,16 +158,14 @@ class Evaluator:
         rival = None
         if thoroughness.rival and thoroughness.rival_mean > episodes.mean:
             seconds = max(thoroughness.seconds, request.patience)
-            rival = self._summed_up(
-                (yield from self._play(thoroughness.rival._act_encoded, seed, len(episodes), seconds))
-            )
+            rival = self._summed_up((yield from self._play(thoroughness.rival._choose, seed, len(episodes), seconds)))
         return Result(head, self._summed_up(episodes), random_play, rival)
 
     def _first_episodes(self, policy: Policy, seed: int, request: Request) -> Work[Played]:
         if self._environment.play:
             total, steps = self._environment.play(policy)
             return Played(Episodes(np.array([steps]), np.array([total]), np.array([steps])))
-        return (yield from self._play(policy._act_encoded, seed, request.episodes, request.patience))
+        return (yield from self._play(policy._choose, seed, request.episodes, request.patience))
 
     def _until_precise(
         self, policy: Policy, episodes: Played, seed: int, seconds: float
@@ -180,7 +179,7 @@ class Evaluator:
         rng = np.random.default_rng(seed)
 
         def wander(inputs: NDArray[Any], legal: Mask) -> Actions:
-            return pick(rng.random(legal.shape), legal) + self._environment.spaces.first_action
+            return best_columns(rng.random(legal.shape), legal, self._environment.spaces.action_space.head)
 
         random_seed = seed + 2 * MOST_EPISODES
         count = max(self._copies, _FEWEST_FOR_AN_ERROR)
@@ -195,7 +194,7 @@ class Evaluator:
                 wandered += yield from self._play(wander, random_seed + len(wandered), more, left, finishes_one=False)
             else:
                 more = min(max(len(episodes) // 2, self._copies), MOST_EPISODES - len(episodes))
-                episodes += yield from self._play(policy._act_encoded, seed + len(episodes), more, left)
+                episodes += yield from self._play(policy._choose, seed + len(episodes), more, left)
         return episodes, self._summed_up(wandered) if len(wandered) else None
 
     def _play(self, player: Player, seed: int, count: int, seconds: float, finishes_one: bool = True) -> Work[Played]:
@@ -218,12 +217,12 @@ class Evaluator:
         """Plays an episode in each copy. Once half the time is gone, copies that can step apart finish one by one."""
         assert self._batch
         batch = self._batch
-        spaces = self._environment.spaces
-        view = batch.reset(seed)
+        stepper = Stepper(batch, self._environment.spaces, seed)
+        head = self._environment.spaces.action_space.head
         round_ = _Round(batch, self._max_steps)
         count = min(count, batch.count)
         playing = np.arange(batch.count) < count
-        actions = np.full(batch.count, spaces.first_action)
+        actions = head.columns(np.zeros(batch.count * len(head), np.intp))
         while playing.any():
             yield
             spent = self._clock() - started
@@ -238,9 +237,8 @@ class Evaluator:
                 if spent > seconds:
                     count = first + 1
                     playing = wanted.copy()
-            actions[wanted] = player(view.encoded(spaces)[wanted], view.legal(spaces)[wanted])
-            step = batch.step(actions, wanted)
-            view = step.restart or step.view
+            actions[wanted] = player(stepper.now.inputs[wanted], stepper.now.legal[wanted])
+            step = stepper.step(actions, wanted)
             playing &= ~round_.add(step, playing & wanted)
         return round_.first(count)
 

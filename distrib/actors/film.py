@@ -19,6 +19,7 @@ from distrib.envs.batch import Batch
 from distrib.envs.drawing import PICTURES, picture_of
 from distrib.envs.environment import Environment
 from distrib.envs.generators import GlobalGenerators
+from distrib.envs.stepper import Stepper
 from distrib.errors import DistribError
 from distrib.files import write_atomically, writing
 from distrib.model.policy import Policy
@@ -53,11 +54,10 @@ class Film:
         deadline, spaces = time.monotonic() + self.seconds, self.environment.spaces
         with GlobalGenerators(self.seed).installed(), closing(self.environment.make_drawn()) as batch:
             self.rate = (getattr(batch.layers[0], "metadata", None) or {}).get("render_fps") or _DEFAULT_RATE
-            view = batch.reset(self.seed)
+            stepper = Stepper(batch, spaces, self.seed)
             yield (first := self._picture(batch))
             while not self.is_whole and self.steps < self.max_steps and time.monotonic() < deadline:
-                step = batch.step(self.policy._act_encoded(view.encoded(spaces), view.legal(spaces)))
-                view = step.restart or step.view
+                step = stepper.step(self.policy._choose(stepper.now.inputs, stepper.now.legal))
                 self.steps += 1
                 self.total_reward += float(np.nan_to_num(step.rewards[0], posinf=0, neginf=0))
                 self.is_whole = bool(step.ended[0])

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from distrib.episodes import Measures
-from distrib.model.acting import legal_under
 from distrib.model.argmax import Mask
 from distrib.model.spaces import Spaces
 
@@ -30,13 +29,13 @@ class View:
         return spaces.encode_batch(self.observations, self.count)
 
     def legal(self, spaces: Spaces) -> Mask:
-        """The legal actions, [count, actions].
+        """The head's legal columns, [count, columns].
 
         A policy that was trained without fetched masks is played without them.
         """
         fetched = self.fetched_masks if spaces.masked else None
         masks = self.info_masks, fetched, spaces.masks_in(self.observations, (self.count,))
-        return legal_under(masks, self.count, spaces.actions)
+        return spaces.action_space.legal(masks, self.count)
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,11 @@ class Batch(Protocol):
 
     def reset(self, seed: int) -> View: ...
 
-    def step(self, actions: NDArray[np.intp], wanted: Mask | None = None) -> Step:
-        """Steps the environments. Those that are not `wanted` may be left as they are, to save time."""
+    def step(self, actions: Any, wanted: Mask | None = None) -> Step:
+        """Steps the environments, with actions as a vector environment takes them.
+
+        Those that are not `wanted` may be left as they are, to save time.
+        """
 
     def measures(self, which: Mask) -> Measures:
         """The numbers in the `info` that these environments gave in the latest step."""

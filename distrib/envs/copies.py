@@ -12,10 +12,11 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from distrib.envs import contract, masks, measures
+from distrib.envs import contract, controls, masks, measures
 from distrib.envs.batch import Path, Step, View, layers_of, leaves
 from distrib.episodes import Measures
 from distrib.errors import DistribError
+from distrib.model.actions import one_of
 from distrib.model.argmax import Mask
 from distrib.model.spaces import nested
 
@@ -35,8 +36,9 @@ class Copies:
         contract.check_distinct(list(envs))
         contract.check_spaces(envs[0], "observation_space", "action_space")
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
+        self._actions = controls.described(self.action_space)
         self._shapes = {path: space.shape for path, space in leaves(self.observation_space)}
-        self._fetchers = [masks.fetcher(layers_of(env)) for env in envs]
+        self._fetchers = [masks.fetcher(layers_of(env), self._actions) for env in envs]
         self._observations: list[Any] = [None] * self.count
         self._infos: list[Any] = [{}] * self.count
         self._info_masks: list[Any] = [None] * self.count
@@ -70,17 +72,18 @@ class Copies:
         self._is_seeded = True
         return self._view()
 
-    def step(self, actions: NDArray[np.intp], wanted: Mask | None = None) -> Step:
+    def step(self, actions: Any, wanted: Mask | None = None) -> Step:
         rewards = np.zeros(self.count)
         terminated, truncated = np.zeros((2, self.count), bool)
-        actions = actions.astype(self.action_space.dtype)
+        if self._actions.is_discrete:
+            actions = actions.astype(self.action_space.dtype)
         ended = self._ended.tolist()
         for place in range(self.count) if wanted is None else np.flatnonzero(wanted).tolist():
             env = self.envs[place]
             if ended[place]:
                 self._note(place, *contract.reset_results(env.reset(seed=None)))
                 continue
-            observation, reward, is_over, is_cut, info = contract.step_results(env.step(actions[place]))
+            observation, reward, is_over, is_cut, info = contract.step_results(env.step(one_of(actions, place)))
             rewards[place] = reward if type(reward) is float else contract.one_number(reward, "reward")
             if is_over is not False:
                 terminated[place] = is_over = bool(contract.one_number(is_over, "terminated"))
@@ -112,7 +115,7 @@ class Copies:
             self._fetched_masks[place] = None if is_terminal else fetch()
 
     def _view(self) -> View:
-        actions = int(getattr(self.action_space, "n", 0))
+        actions = self._actions
         observations = nested({path: self._stacked(path) for path in self._shapes})
         info_masks, fetched = masks.stacked(self._info_masks, actions), masks.stacked(self._fetched_masks, actions)
         return View(self.count, observations, info_masks, fetched)

@@ -5,36 +5,30 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from distrib.envs import masks
+from distrib.envs import controls, masks
 from distrib.envs.batch import Path, leaves
 from distrib.envs.images import image_in
 from distrib.errors import DistribError
 from distrib.model.spaces import MODEST_BOUND, Part, Spaces
 
 MOST_INPUTS = 1 << 20
-MOST_ACTIONS = 4096
 
 
 def describe(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> Spaces:
     """Describes an environment as far as its spaces alone tell. Playing it shows the rest."""
-    if not isinstance(action_space, gym.spaces.Discrete):
-        raise DistribError(f"distrib needs a Discrete action space, and this environment's is {action_space}.")
+    actions = controls.described(action_space)
     found = [(_part(leaf, path), image_in(leaf)) for path, leaf in leaves(observation_space)]
     found.sort(key=lambda leaf: -leaf[1].pixels if leaf[1] else 0)  # the largest image gets the convolutions
-    actions = int(action_space.n)
     spaces = Spaces(
         parts=tuple(part for part, _ in found),
-        actions=actions,
-        first_action=int(action_space.start),
+        actions=0,
+        first_action=0,
         masked=False,
         image=found[0][1] if found else None,
         mask_path=masks.path_in(observation_space, actions),
-    )
-    if not 0 < spaces.width <= MOST_INPUTS or actions > MOST_ACTIONS:
-        raise DistribError(
-            f"This environment has {spaces.width:,} inputs and {actions:,} actions. "
-            f"The limits are 1 to {MOST_INPUTS:,} inputs and {MOST_ACTIONS:,} actions."
-        )
+    ).with_actions(actions)
+    if not 0 < spaces.width <= MOST_INPUTS:
+        raise DistribError(f"This environment has {spaces.width:,} inputs. The limits are 1 to {MOST_INPUTS:,} inputs.")
     return spaces
 
 

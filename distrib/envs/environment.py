@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
+from numpy.typing import NDArray
 
 from distrib.envs.arguments import applied, as_text, blamed
 from distrib.envs.batch import Batch
@@ -54,6 +55,7 @@ class Environment:
     make_drawn: Callable[[], Batch] | None = None  # makes a batch that draws pictures, if the environment can
     lent_copies: int | None = None  # in the user's own instance, if that is all there is: `make` then gives just that
     separate_evaluation: "Environment | None" = None
+    bounds_seen: tuple[NDArray[Any], NDArray[Any]] | None = field(default=None, compare=False)  # while it was tried out
 
     @property
     def for_evaluation(self) -> "Environment":
@@ -97,11 +99,11 @@ class Environment:
 
 
 def spaces_agree(one: Spaces, other: Spaces) -> bool:
-    """Whether both describe the same observations and actions, however those are encoded."""
+    """Whether both describe the same observations and actions, however those are encoded or cut into bins."""
 
     def essence(it: Spaces) -> tuple[Any, ...]:
         parts = {(part.path, part.shape, part.kind, part.counts, part.starts) for part in it.parts}
-        return parts, it.actions, it.first_action, it.trading
+        return parts, [control.with_bins(2) for control in it.action_space.controls], it.trading
 
     return essence(one) == essence(other)
 
@@ -141,6 +143,7 @@ def find(env: Given, modules: Sequence[str] = (), arguments: Mapping[str, Any] |
         modules=registering_modules(source) if isinstance(source, EnvSpec) and ":" not in name else (),
         timing=found.timing,
         notices=found.notices,
+        bounds_seen=found.bounds,
         arguments=as_text(arguments),
         make_drawn=drawing_maker(source) if can_draw(batch) else None,
     )
@@ -172,6 +175,7 @@ def _found_in(instance: gym.Env[Any, Any] | VectorEnv[Any, Any, Any], name: str)
         time_limit=getattr(instance.spec, "max_episode_steps", None),
         timing=found.timing,
         notices=found.notices,
+        bounds_seen=found.bounds,
         make_drawn=make if can_draw(batch) else None,
         lent_copies=batch.count,
     )

@@ -8,12 +8,11 @@ from operator import getitem
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from numpy.typing import NDArray
 
 from distrib.envs.batch import Path, leaves
 from distrib.errors import DistribError
-from distrib.model.acting import MASK_FORM
+from distrib.model.actions import ActionSpace
 
 NAMES = ("action_mask", "action_masks")  # what a mask is called: as a key of an info or an observation, or as a method
 
@@ -25,30 +24,34 @@ def in_info(info: Mapping[str, Any]) -> Any:
     return info.get(NAMES[1]) if mask is None else mask
 
 
-def path_in(observation_space: gym.Space[Any], actions: int) -> Path:
-    """The path to the leaf of an observation that is an action mask, or () if there is none."""
-    for path, space in leaves(observation_space):
-        if path and path[-1] in NAMES:
-            if space.shape is None or math.prod(space.shape) != actions:
-                raise DistribError(
-                    f"observation['{path[-1]}'] is {space}, but there are {actions} actions. {MASK_FORM}"
-                )
-            return path
+def path_in(observation_space: gym.Space[Any], actions: ActionSpace) -> Path:
+    """The path to the leaf of an observation that is an action mask, or to the Tuple or Dict of such leaves."""
+    found = list(leaves(observation_space)) if len(actions.maskable) else []
+    for path, _ in found:
+        for depth in range(len(path), len(path) - 1 if actions.is_discrete else 0, -1):
+            if depth and path[depth - 1] in NAMES:
+                masks = [space for inner, space in found if inner[:depth] == path[:depth]]
+                if sum(math.prod(space.shape or ()) for space in masks) != len(actions.maskable):
+                    shown = masks[0] if len(masks) == 1 else masks
+                    raise DistribError(
+                        f"observation['{path[depth - 1]}'] is {shown}, but {actions.mask_size}. {actions.mask_form}"
+                    )
+                return path[:depth]
     return ()
 
 
-def fetcher(layers: Sequence[Any]) -> Fetch | None:
+def fetcher(layers: Sequence[Any], actions: ActionSpace) -> Fetch | None:
     """Finds a function that fetches a mask which a step does not hand over, if there is one.
 
     Wrappers are looked through, unless they change the actions.
     """
     space = layers[0].action_space
-    if not isinstance(space, gym.spaces.Discrete):
+    if not len(actions.maskable):
         return None
     for depth, layer in enumerate(layers):
         if getattr(layer, "action_space", None) != space:
             break
-        if path := path_in(layer.observation_space, int(space.n)):
+        if path := path_in(layer.observation_space, actions):
             if depth == 0:
                 break  # `Spaces` reads this mask from the observation itself
             layers[depth - 1].env = tap = _Tap(layer, path)
@@ -71,15 +74,9 @@ def method_of(layer: Any) -> Fetch | None:
     return None
 
 
-def stacked(masks: Sequence[Any], actions: int) -> NDArray[Any] | None:
-    """Stacks masks as [environments, actions]. An environment that gives no mask allows everything."""
-    if all(mask is None for mask in masks):
-        return None
-    rows = [np.ones(actions, bool) if mask is None else np.asarray(mask).reshape(-1) for mask in masks]
-    for row in rows:
-        if len(row) != actions:
-            raise DistribError(f"action_mask has {len(row)} entries, but there are {actions} actions. {MASK_FORM}")
-    return np.array(rows)
+def stacked(masks: Sequence[Any], actions: ActionSpace) -> NDArray[Any] | None:
+    """Stacks masks as [environments, entries], unless there are none."""
+    return None if all(mask is None for mask in masks) or not len(actions.maskable) else actions.stacked_masks(masks)
 
 
 class _Tap(gym.ObservationWrapper[Any, Any, Any]):

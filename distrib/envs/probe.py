@@ -18,7 +18,9 @@ from distrib.envs.describe import describe
 from distrib.envs.images import StackWatch
 from distrib.envs.vectors import NOT_NEXT_STEP, Vector
 from distrib.errors import DistribError
-from distrib.model.acting import Actions, pick
+from distrib.model.acting import best_columns
+from distrib.model.actions import one_of
+from distrib.model.argmax import Mask
 from distrib.model.convolution import SMALLEST_PICTURE
 from distrib.model.spaces import Part, Spaces, leaf
 
@@ -62,6 +64,7 @@ class Findings:
     spaces: Spaces
     timing: Timing
     notices: tuple[str, ...]
+    bounds: tuple[NDArray[Any], NDArray[Any]]  # the least and the greatest value of each encoded input
 
 
 def probe(batch: Batch, seconds_to_make: float) -> Findings:
@@ -80,7 +83,7 @@ def probe(batch: Batch, seconds_to_make: float) -> Findings:
     start_seconds = seconds_to_make + time.perf_counter() - started
     playing_since = time.perf_counter()
     while len(durations) < _STEPS or (len(durations) < _MOST_STEPS and (seen.is_unsure or ending.is_unsure)):
-        actions = pick(rng.random((batch.count, spaces.actions)), view.legal(seen.spaces)) + spaces.first_action
+        actions = _action(rng.random((batch.count, spaces.actions)), view.legal(seen.spaces), spaces)
         with _with_traceback(), _explained(batch, spaces):
             before = time.perf_counter()
             step = batch.step(actions)
@@ -100,7 +103,8 @@ def probe(batch: Batch, seconds_to_make: float) -> Findings:
         ending.check()
     later = durations[1:] or durations  # the first may compile or load something
     timing = Timing(start_seconds + durations[0], statistics.mean(later), statistics.median(later))
-    return Findings(seen.final_spaces(), timing, _notices(batch))
+    spaces = seen.final_spaces()
+    return Findings(spaces, timing, _notices(batch), seen.bounds(spaces))
 
 
 class _Seen:
@@ -139,6 +143,19 @@ class _Seen:
                 parts[0] = replace(first, scaled=False)
         return replace(self.spaces, parts=tuple(parts), image=image)
 
+    def bounds(self, spaces: Spaces) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The extremes so far, as `spaces` encodes them. Those of a category are 0 and 1."""
+        lows, highs = [], []
+        for place, (first, part) in enumerate(zip(self.spaces.parts, spaces.parts, strict=True)):
+            both = np.array([self._lows[first], self._highs[first]]) - (part.centres or 0)
+            if part.kind == "categories":
+                both = np.tile([[0], [1]], part.width)
+            elif spaces.image and place == 0:
+                both = both.reshape(2, *part.shape).transpose(0, *(1 + axis for axis in spaces.image.axes))
+            lows.append(both[0].ravel())
+            highs.append(both[1].ravel())
+        return np.concatenate(lows), np.concatenate(highs)
+
     def _look(self, view: View, begins: bool) -> None:
         if view.info_masks is not None or view.fetched_masks is not None:
             self.spaces = replace(self.spaces, masked=True)
@@ -169,7 +186,7 @@ class _Ending:
     def __init__(self, batch: Batch, spaces: Spaces) -> None:
         self._batch = batch
         self._spaces = spaces
-        self._actions: list[Actions] = []
+        self._actions: list[Any] = []
         self._last: NDArray[Any] | None = None  # the observation that came with the first end
 
     @property
@@ -180,7 +197,7 @@ class _Ending:
     def _is_unstated(self) -> bool:
         return isinstance(self._batch, Vector) and self._batch.mode is None
 
-    def add(self, actions: Actions, step: Step) -> None:
+    def add(self, actions: Any, step: Step) -> None:
         if self.is_unsure:
             self._actions.append(actions)
             self._last = step.view.encoded(self._spaces) if step.ended[0] else None
@@ -205,9 +222,14 @@ class _Ending:
             step = batch.step(actions)
         if not step.ended[0] or not np.array_equal(step.view.encoded(spaces), self._last):  # type: ignore[arg-type]
             return None
-        legal = step.view.legal(spaces)
-        actions = pick(legal.cumsum(axis=1) == choice % legal.sum(axis=1, keepdims=True) + 1, legal)
-        return batch.step(actions + spaces.first_action).view.encoded(spaces)[0].tobytes()
+        legal, head = step.view.legal(spaces), spaces.action_space.head
+        in_each = head.split(legal)
+        is_chosen = in_each.cumsum(axis=1) == choice % in_each.sum(axis=1, keepdims=True) + 1
+        return batch.step(_action(head.merge(is_chosen), legal, spaces)).view.encoded(spaces)[0].tobytes()
+
+
+def _action(scores: NDArray[Any], legal: Mask, spaces: Spaces) -> Any:
+    return spaces.action_space.decoded(best_columns(scores, legal, spaces.action_space.head))
 
 
 @contextmanager
@@ -218,7 +240,8 @@ def _explained(batch: Batch, spaces: Spaces) -> Iterator[None]:
         raise
     except Exception as error:
         if isinstance(batch.layers[0], gym.Env):
-            contract.explain(error, batch.layers, np.int64(spaces.first_action))
+            everything = np.ones((1, spaces.actions), bool)
+            contract.explain(error, batch.layers, one_of(_action(everything, everything, spaces), 0))
         raise
 
 

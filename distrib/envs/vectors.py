@@ -1,7 +1,7 @@
 """A user's own vector environment, in any of Gymnasium's three ways of starting the next episode."""
 
 from collections.abc import Mapping
-from functools import partial, reduce
+from functools import reduce
 from operator import getitem
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
-from distrib.envs import contract, masks, measures
+from distrib.envs import contract, controls, masks, measures
 from distrib.envs.batch import Step, View, layers_of, leaves
 from distrib.episodes import Measures
 from distrib.errors import DistribError
@@ -34,15 +34,16 @@ class Vector:
         self.count = envs.num_envs
         self.layers = layers_of(envs)
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
+        self._actions = controls.described(self.action_space)
         self.mode = _stated_mode(envs)  # None until the environment says, or shows, which it is
-        self._fetch = _mask_fetcher(self.layers)
+        self._fetch = _mask_fetcher(self.layers) if len(self._actions.maskable) else None
         self._ended = np.zeros(self.count, bool)
 
     def reset(self, seed: int) -> View:
         self._ended = np.zeros(self.count, bool)
         return self._view(*contract.reset_results(self.envs.reset(seed=seed)))
 
-    def step(self, actions: NDArray[np.intp], wanted: Mask | None = None) -> Step:
+    def step(self, actions: Any, wanted: Mask | None = None) -> Step:
         observations, rewards, terminated, truncated, info = contract.step_results(self.envs.step(actions))
         rewards = self._column(rewards, "reward", np.float64)
         terminated, truncated = self._column(terminated, "terminated", bool), self._column(truncated, "truncated", bool)
@@ -77,8 +78,12 @@ class Vector:
         return View(self.count, observations, self._masks(masks.in_info(info)), self._masks(fetched), dict(info))
 
     def _masks(self, given: Any) -> Any:
+        if given is None or not len(self._actions.maskable):
+            return None
+        if not self._actions.is_discrete:
+            return self._actions.flat_mask(given, (self.count,))
         is_ragged = isinstance(given, list | tuple) or getattr(given, "dtype", None) == np.dtype(object)
-        return masks.stacked(given, int(getattr(self.action_space, "n", 0))) if is_ragged else given
+        return masks.stacked(given, self._actions) if is_ragged else given
 
     def _column(self, values: Any, name: str, dtype: type) -> NDArray[Any]:
         column: NDArray[Any] = np.array(values, dtype)
@@ -151,5 +156,5 @@ def _mask_fetcher(layers: list[Any]) -> masks.Fetch | None:
             return method
     inner = layers[-1]
     if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(inner.call("has_wrapper_attr", "action_masks")):
-        return partial(inner.call, "action_masks")
+        return lambda: list(inner.call("action_masks"))
     return None

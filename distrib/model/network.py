@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distrib.model.choices import Choices
 from distrib.model.convolution import Convolutions, Filters
 
 Floats = NDArray[np.floating[Any]]
@@ -54,7 +55,7 @@ class Trace:
 class Outputs:
     value_logits: Floats  # [rows, actions, atoms]
     forecast_logits: Floats  # [rows, forecast_bins]
-    policy_logits: Floats  # [rows, actions]
+    policy_logits: Floats  # [rows, actions], or [rows, 0] with no policy head
     traces: tuple[Trace, ...]
     torso_input: Floats  # [rows, torso_inputs]
     convolution_inputs: tuple[Floats, ...]
@@ -68,6 +69,16 @@ class Network:
     atoms: int
     forecast_bins: int = 0  # of a supervised head, which only markets have
     convolutions: Convolutions | None = None  # over the first of the inputs
+    counts: tuple[int, ...] = ()  # of `actions` in each dimension; none for a Discrete space
+    ordered: tuple[bool, ...] = ()  # whether each dimension is a Box's
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices(self.counts or (self.actions,))
+
+    @property
+    def has_policy_head(self) -> bool:
+        return not self.counts
 
     @property
     def pixels(self) -> int:
@@ -102,7 +113,7 @@ class Network:
 
     @property
     def outputs(self) -> int:
-        return self.trunk_outputs + self.actions
+        return self.trunk_outputs + self.actions * self.has_policy_head
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:

@@ -17,15 +17,17 @@ from distrib import isv
 from distrib.errors import DistribError
 from distrib.files import FORMAT, versioned, write_atomically
 from distrib.isv import at
-from distrib.model.acting import Actions, Head, greedy, legal_under
+from distrib.model.acting import Head, greedy
+from distrib.model.actions import Columns, Control, one_of
 from distrib.model.argmax import Mask, expected_values, softmax, support
 from distrib.model.convolution import Convolutions
 from distrib.model.gaps import gap_penalties
 from distrib.model.gates import allowed_actions
+from distrib.model.memory import traces_of
 from distrib.model.network import Network, Outputs
-from distrib.model.scales import Scales
+from distrib.model.scales import Numbers, Scales
 from distrib.model.snapshot import Snapshot
-from distrib.model.spaces import Image, Part, Spaces
+from distrib.model.spaces import Image, Memory, Part, Spaces
 
 BEST_FILE, FINAL_FILE = "policy.safetensors", "final-policy.safetensors"
 
@@ -49,78 +51,130 @@ class Policy:
         self._network = network
         self._snapshot = snapshot
         self._head = head
+        self._traces = traces_of(spaces)
+        self._state: Numbers | None = None  # of the traces, a row for each environment
 
-    def act(self, observation: Any, action_mask: ArrayLike | None = None) -> int:
-        """The action to pass to `env.step`."""
-        return int(self._act_encoded(*self._read(observation, action_mask, ()))[0])
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """The action to pass to `env.step`: an int for a Discrete space, and otherwise in the space's own form.
+
+        With memory, it remembers the observation, and takes it that this action is the one that is played.
+        """
+        action = one_of(self._act(observation, action_mask, ()), 0)
+        return int(action) if self._spaces.action_space.is_discrete else action
 
     __call__ = act
 
-    def act_batch(self, observations: Any, action_masks: ArrayLike | None = None) -> NDArray[Any]:
-        """An action for each of a list of observations, or of a batch as a vector environment gives it."""
+    def act_batch(self, observations: Any, action_masks: Any = None) -> Any:
+        """Actions as a vector environment takes them, for a batch as it gives them, or for a list of observations.
+
+        With memory, each row is one environment, from one call to the next.
+        """
         observations, rows = self._spaces.as_batch(observations)
         if not rows:
-            return np.zeros(0, np.intp)
-        return self._act_encoded(*self._read(observations, action_masks, (rows,)))
+            return self._spaces.action_space.decoded(np.zeros((0, *self._network.choices.shape), np.intp))
+        return self._act(observations, action_masks, (rows,))
 
-    def values(self, observation: Any, action_mask: ArrayLike | None = None) -> NDArray[np.float32]:
-        """The expected discounted return after each action, [actions], in the environment's reward units.
+    def values(self, observation: Any, action_mask: Any = None) -> NDArray[np.float32]:
+        """The expected discounted return after each action, in the environment's reward units.
 
-        Nothing is learned of an illegal action, so its value means nothing.
+        With several dimensions there is a value for each choice of each, one dimension after another: the return if
+        the policy chooses in the others. Nothing is learned of an illegal action, so its value means nothing.
+        With memory, ask before `act`: this remembers nothing.
         """
-        returns, mass = self._beliefs(*self._read(observation, action_mask, ()))
+        inputs, legal, _ = self._read(observation, action_mask, ())
+        returns, mass = self._beliefs(inputs, legal)
         return np.einsum("ai,ai->a", returns[0], mass[0])
 
-    def distribution(self, observation: Any, action_mask: ArrayLike | None = None) -> Distribution:
+    def distribution(self, observation: Any, action_mask: Any = None) -> Distribution:
         """The distributions whose means are `values`: they show an action's risk as well as its worth."""
-        returns, mass = self._beliefs(*self._read(observation, action_mask, ()))
+        inputs, legal, _ = self._read(observation, action_mask, ())
+        returns, mass = self._beliefs(inputs, legal)
         grid = support(self._snapshot.isv, self._network.atoms) / self._snapshot.isv[at.reward_scale]
         nearness = 1 - np.abs(returns[0, :, :, None].clip(grid[0], grid[-1]) - grid) / (grid[1] - grid[0])
         return Distribution(grid, np.einsum("ai,aij->aj", mass[0], nearness.clip(0, 1)))
 
-    def reset(self) -> None:
-        """Call this when an episode begins. A policy with no memory has nothing to forget."""
+    def reset(self, rows: ArrayLike | None = None) -> None:
+        """Forgets the past. Call it when an episode begins; it does nothing to a policy with no memory.
+
+        With `act_batch`, `rows` says whose next observations begin an episode, as booleans or as indices.
+        """
+        if rows is None:
+            self._state = None
+        elif self._state is not None and np.size(rows):
+            try:
+                self._state[np.asarray(rows)] = 0
+            except IndexError:
+                raise DistribError(f"{rows} does not pick from the {len(self._state)} rows of the batch.") from None
+
+    def _act(self, observations: Any, masks: Any, batch_shape: tuple[int, ...]) -> Any:
+        inputs, legal, state = self._read(observations, masks, batch_shape)
+        columns = self._choose(inputs, legal)
+        if self._traces and state is not None:
+            self._traces.note_actions(state, columns)
+            self._state = state
+        return self._spaces.action_space.decoded(columns)
 
     def _read(
-        self, observations: Any, masks: ArrayLike | None, batch_shape: tuple[int, ...]
-    ) -> tuple[NDArray[Any], Mask]:
-        """Checks what a user has given, and returns the network's inputs and the legal actions."""
+        self, observations: Any, masks: Any, batch_shape: tuple[int, ...]
+    ) -> tuple[NDArray[Any], Mask, Numbers | None]:
+        """Checks what a user has given. Returns the network's inputs, the legal columns, and the traces' next state."""
         spaces = self._spaces
         with np.errstate(all="ignore"):
             inputs = spaces.encode(observations, batch_shape)
+        rows = len(inputs)
         if problem := spaces.not_finite_in(observations, batch_shape):
             raise DistribError(f"{problem}, so there is no action for it.")
         if masks is not None:
-            masks = np.asarray(masks) if batch_shape else np.asarray(masks)[None]
-            if masks.shape[:1] != (len(inputs),):
-                raise DistribError(f"There are {len(inputs)} observations, and masks of shape {masks.shape}.")
+            masks = spaces.action_space.flat_mask(masks, batch_shape)
+            masks = masks if batch_shape else masks[None]
+            if masks.shape[:1] != (rows,):
+                raise DistribError(f"There are {rows} observations, and masks of shape {masks.shape}.")
         given = [spaces.masks_in(observations, batch_shape), masks]
         if spaces.masked and all(mask is None for mask in given):
             warnings.warn(
                 "This policy was trained with action masks, and was given none, so its action may be illegal. "
                 "Call act(observation, action_mask).",
-                stacklevel=3,
+                stacklevel=4,
             )
-        return inputs, legal_under(given, len(inputs), spaces.actions)
+        state = None
+        if self._traces:
+            if self._state is not None and len(self._state) != rows:
+                raise DistribError(
+                    f"This policy remembers {len(self._state)} environments, and was given {rows}. Call reset() first."
+                )
+            inputs, state = self._traces.observe(
+                self._traces.blank(rows) if self._state is None else self._state, inputs
+            )
+        return inputs, spaces.action_space.legal(given, rows), state
 
     @np.errstate(all="ignore")
     def _beliefs(self, inputs: NDArray[Any], legal: Mask) -> tuple[NDArray[np.float32], NDArray[Any]]:
-        """Returns in reward units, and their probabilities, both [rows, actions, atoms].
+        """Returns in reward units, and their probabilities, both [rows, choices, atoms].
 
-        Each action's atoms are moved up by what gap widening has taken off them.
+        Each column's atoms are moved up by what gap widening has taken off them. In a joint head, a choice has those
+        of the best legal combination that it is in.
         """
-        isv = self._snapshot.isv
+        isv, head, space = self._snapshot.isv, self._network.choices, self._spaces.action_space
         atom_values, mass = support(isv, self._network.atoms), softmax(self._outputs(inputs).value_logits)
-        penalties = gap_penalties(expected_values(mass, atom_values), legal, isv)
-        return (atom_values + penalties[..., None]) / isv[at.reward_scale], mass
+        values = expected_values(mass, atom_values)
+        penalties = head.merge(gap_penalties(head.split(values), head.split(legal), isv))
+        returns = (atom_values + penalties[..., None]) / isv[at.reward_scale]
+        if not space.joint:
+            return returns, mass
+        ranks = values - 2 * (atom_values[-1] - atom_values[0]) * ~legal
+        best = np.where(space.members, ranks[:, None], -np.inf).argmax(axis=2)
+        return returns[np.arange(len(best))[:, None], best], mass[np.arange(len(best))[:, None], best]
 
     @np.errstate(all="ignore")
-    def _act_encoded(self, inputs: NDArray[Any], legal: Mask) -> Actions:
+    def _choose(self, inputs: NDArray[Any], legal: Mask) -> Columns:
         outputs = self._outputs(inputs)
         isv = self._snapshot.isv
         if self._spaces.trading:
             legal = allowed_actions(outputs, inputs, legal, isv)
-        return greedy(outputs, support(isv, self._network.atoms), legal, self._head) + self._spaces.first_action
+        return greedy(outputs, support(isv, self._network.atoms), legal, self._head, self._network.choices)
+
+    def _act_encoded(self, inputs: NDArray[Any], legal: Mask) -> Any:
+        return self._spaces.action_space.decoded(self._choose(inputs, legal))
 
     def _outputs(self, inputs: NDArray[Any]) -> Outputs:
         parameters = self._network.parameters(self._snapshot.weights)
@@ -188,8 +242,11 @@ def network_from(description: dict[str, Any]) -> Network:
 def spaces_from(description: dict[str, Any]) -> Spaces:
     fields = _with_tuples(description)
     parts = tuple(Part(**part) for part in fields.pop("parts"))
-    image = fields.pop("image")
-    return Spaces(parts, **fields, image=image and Image(**image))
+    controls = tuple(Control(**control) for control in fields.pop("controls", ()))
+    image, memory = fields.pop("image"), fields.pop("memory", None)
+    return Spaces(
+        parts, **fields, image=image and Image(**image), controls=controls, memory=memory and Memory(**memory)
+    )
 
 
 def _with_tuples(value: Any) -> Any:

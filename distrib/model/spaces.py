@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distrib.errors import DistribError
+from distrib.model.actions import ActionSpace, Control
 from distrib.model.scales import AS_IS, CONSTANT, SCALED_LIMIT, UNSCALED, Scales
 
 MODEST_BOUND = 32
@@ -69,15 +70,40 @@ class Image:
 
 
 @dataclass(frozen=True)
+class Memory:
+    """The fixed numbers of the traces in memory.py."""
+
+    origins: tuple[float, ...]  # each input that is no pixel is traced as (x - origin) / spread
+    spreads: tuple[float, ...]
+    frames: int = 1  # images that the network sees at once
+    pixel_spread: float = 1
+    pixel_offsets: tuple[float, ...] = ()  # taken off the projection of the pixels
+
+
+@dataclass(frozen=True)
 class Spaces:
     parts: tuple[Part, ...]
-    actions: int
-    first_action: int  # what the environment calls action 0
+    actions: int  # columns of the head
+    first_action: int  # what a Discrete space calls action 0
     masked: bool  # the environment gives a mask beside the observation: in its info, or from a method
     trading: bool = False  # actions are target positions, behind the gates of gates.py
     image: Image | None = None  # of the first part
-    mask_path: tuple[str | int, ...] = ()  # of the part that is an action mask, if there is one
+    mask_path: tuple[str | int, ...] = ()  # of the part or the parts that are an action mask, if there is one
     own_scales: tuple[tuple[float, ...], ...] = ()  # centres and spreads, from an environment that knows them
+    controls: tuple[Control, ...] = ()  # of an action space that is not Discrete; see ActionSpace
+    joint: bool = False
+    memory: Memory | None = None
+
+    @cached_property
+    def action_space(self) -> ActionSpace:
+        if self.controls:
+            return ActionSpace(self.controls, self.joint)
+        return ActionSpace.discrete(self.actions, self.first_action)
+
+    def with_actions(self, space: ActionSpace) -> "Spaces":
+        if space.is_discrete:
+            return replace(self, actions=space.head.size, first_action=int(space.controls[0].lows[0]))
+        return replace(self, actions=space.head.size, controls=space.controls, joint=space.joint)
 
     @cached_property
     def width(self) -> int:
@@ -88,9 +114,15 @@ class Spaces:
         """The dtype of an encoded observation."""
         return dtype_of(self.parts)
 
-    @property
-    def mask_part(self) -> Part | None:
-        return next((part for part in self.parts if part.path == self.mask_path), None) if self.mask_path else None
+    @cached_property
+    def mask_parts(self) -> list[Part]:
+        """The parts that make up the mask, in the order of the dimensions that they are for."""
+        depth, paths = len(self.mask_path), [control.path for control in self.action_space.controls]
+
+        def order(part: Part) -> int:
+            return next((place for place, path in enumerate(paths) if part.path[depth:][: len(path)] == path), 0)
+
+        return sorted((part for part in self.parts if depth and part.path[:depth] == self.mask_path), key=order)
 
     @property
     def outline(self) -> str:
@@ -99,8 +131,7 @@ class Spaces:
             f"{part.name} of shape {part.shape}" + f" with {part.width} categories" * (part.kind == "categories")
             for part in self.parts[:3]
         )
-        first = f" from {self.first_action}" * bool(self.first_action)
-        return f"{parts}{', …' * (len(self.parts) > 3)}, {self.actions} actions{first}{' with masks' * self.masked}"
+        return f"{parts}{', …' * (len(self.parts) > 3)}, {self.action_space.outline}{' with masks' * self.masked}"
 
     def unstacked(self) -> "Spaces":
         return replace(self, image=self.image and replace(self.image, stack=1, zero_padded=False))
@@ -120,9 +151,9 @@ class Spaces:
         return np.repeat(values, entries)
 
     def masks_in(self, observations: Any, batch_shape: tuple[int, ...]) -> NDArray[Any] | None:
-        """The action masks inside the observations, [rows, actions], or None if they hold none."""
-        part = self.mask_part
-        return None if part is None else leaf(observations, part, batch_shape).reshape(-1, self.actions)
+        """The action masks inside the observations, [rows, entries], or None if they hold none."""
+        masks = [leaf(observations, part, batch_shape).reshape(-1, math.prod(part.shape)) for part in self.mask_parts]
+        return np.concatenate(masks, axis=1) if masks else None
 
     def not_finite_in(self, observations: Any, batch_shape: tuple[int, ...] = ()) -> str | None:
         """Names the first number that is NaN, or infinite as a float32."""

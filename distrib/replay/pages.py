@@ -1,6 +1,6 @@
 """A page is a run of consecutive steps of one environment; a chunk is what one rollout gives."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from distrib.episodes import NO_EPISODES, Episodes
 from distrib.errors import DistribError
+from distrib.model.memory import as_seen
 from distrib.model.spaces import Spaces, dtype_of
 
 Pages = NDArray[np.void]
@@ -34,13 +35,29 @@ class PageFormat:
     stack: int = 1
     zero_padded: bool = False
     trading: bool = False  # whether a row also has a market's gates and label
+    dimensions: int = 1  # of an action
 
     @staticmethod
     def of(spaces: Spaces, steps: int) -> "PageFormat":
+        spaces, dimensions = as_seen(spaces), len(spaces.action_space.head)
+        plain = PageFormat(
+            steps, spaces.width, spaces.dtype, spaces.actions, trading=spaces.trading, dimensions=dimensions
+        )
         if not (image := spaces.image):
-            return PageFormat(steps, spaces.width, spaces.dtype, spaces.actions, trading=spaces.trading)
-        frames = image.pixels // image.stack, image.dtype, image.stack, image.zero_padded
-        return PageFormat(steps, spaces.width - image.pixels, dtype_of(spaces.parts[1:]), spaces.actions, *frames)
+            return plain
+        return replace(
+            plain,
+            inputs=spaces.width - image.pixels,
+            observation_dtype=dtype_of(spaces.parts[1:]),
+            frame_pixels=image.pixels // image.stack,
+            frame_dtype=image.dtype,
+            stack=image.stack,
+            zero_padded=image.zero_padded,
+        )
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return (self.dimensions,) if self.dimensions > 1 else ()
 
     @cached_property
     def dtype(self) -> np.dtype[np.void]:
@@ -63,7 +80,7 @@ class PageFormat:
                 ("serial", np.int64),  # its place in the schedule
                 *(image if self.frame_pixels else []),
                 ("observations", self.observation_dtype, (self.steps + 1, self.inputs)),
-                ("actions", np.int32, (self.steps,)),  # counted from 0
+                ("actions", np.int32, (self.steps, *self.action_shape)),  # columns of the head
                 ("rewards", np.float32, (self.steps,)),  # raw
                 ("log_probs", np.float32, (self.steps,)),  # of the action, if by_policy
                 ("errors", np.float32, (self.steps,)),  # as last returned by a learner

@@ -17,6 +17,7 @@ from distrib.learner import devices
 from distrib.learner.backend import State
 from distrib.learner.learner import Learner
 from distrib.learner.scaler import Scaler
+from distrib.model.memory import as_seen
 from distrib.model.snapshot import Snapshot
 from distrib.monitoring.prometheus import Metrics
 from distrib.monitoring.scores import Score
@@ -70,7 +71,7 @@ class LearnerWorker:
 
     def open(self, plan: Plan, run_name: str, start: TrainingState | None) -> LearnerInfo:
         """Makes the back end. That needs no other worker, so kernels compile while those start."""
-        settings, network, spaces = plan.settings, plan.actor.network, plan.actor.spaces
+        settings, network, spaces = plan.settings, plan.actor.network, as_seen(plan.actor.spaces)
         self._held.enter_context(one_thread())
         self._metrics = self._held.enter_context(
             closing(Metrics(run_name, settings.metrics_host, settings.metrics_port))

@@ -92,7 +92,7 @@ class Plan:
             raise DistribError(
                 f"The pool is too small for one rollout. Set pool_mb to {fewest * page_bytes / 1e6 * 1.01:.3g} or more."
             )
-        policy_envs = int(self.actors * self.actor.envs * settings.policy_share)
+        policy_envs = int(self.actors * self.actor.envs * self.actor.policy_share)
         fresh_pages = policy_envs * math.ceil(_FRESH_STEPS / page_format.steps)
         return Shapes(self.actor.network, page_format, settings.batch, settings.n_step, pool_pages, fresh_pages)
 
@@ -177,7 +177,7 @@ def make_plan(
         )
     shards = settings.shards or min(resources.nodes, _MOST_DEFAULT_SHARDS)
     striping = Striping(rows // page, shards, stripe=max(1, min(envs, rows // page // shards)))
-    actor = ActorSpec(spaces, network, page_format, envs, actors, settings.policy_share)
+    actor = ActorSpec(spaces, network, page_format, envs, actors, settings.policy_share * network.has_policy_head)
     cpu_share, gpu_share = _share(resources.cpus, actors + 1), _share(resources.gpus, actors + 1) if gpu_actors else 1
     settings = settings.model_copy(update={"hidden": network.hidden})
     plan = Plan(settings, actor, actors, striping, wants_gpu, cpu_share, gpu_actors, gpu_share, timing or Timing())

@@ -23,6 +23,7 @@ from distrib.monitoring.tensorboard import check_installed
 from distrib.replay.pages import PageFormat, StackBroken
 from distrib.run import warm_start
 from distrib.run.callback import Callback, Watcher
+from distrib.run.defaults import spaces_as_set, with_defaults
 from distrib.run.driver import Driver
 from distrib.run.plan import for_instances, for_slow_steps, make_plan
 from distrib.run.resuming import check_fits, replay_notice, starting_point
@@ -34,7 +35,7 @@ from distrib.storage.lines import read_lines
 from distrib.storage.run_log import RunLog
 from distrib.storage.summary import Summary
 
-_FIXED_FOR_A_RUN = ("hidden", "atoms", "page_steps", "seed", "out")
+_FIXED_FOR_A_RUN = ("hidden", "atoms", "action_bins", "memory", "page_steps", "seed", "out")
 _IN_PROCESS = "{} So the whole run stays in this process, as with --actors 0."
 
 
@@ -63,12 +64,18 @@ def resume(
 
 
 def suited(environment: Environment, settings: Settings, init_from: Policy | None) -> tuple[Environment, Settings]:
-    """Makes the environment and the settings agree with each other and with a warm start, or refuses them."""
-    if settings.tensorboard:
-        check_installed()
+    """Makes a new run's environment and settings agree with each other and with a warm start, or refuses them."""
     if init_from:
         environment, settings = warm_start.suited_to(init_from, environment, settings)
-    return environment, for_instances(settings, environment)
+    else:
+        environment = spaces_as_set(environment, settings)
+    return environment, _completed(settings, environment)
+
+
+def _completed(settings: Settings, environment: Environment) -> Settings:
+    if settings.tensorboard:
+        check_installed()
+    return for_instances(with_defaults(settings, environment), environment)
 
 
 @contextmanager
@@ -94,7 +101,8 @@ def taken_up(folder: RunFolder, changes: Mapping[str, Any], environment: Environ
         if environment.must_stay_in_process:  # the sizes that the run had are no wish of the user's for an instance
             unasked = {"actors", "envs_per_actor", *["eval_every"] * environment.is_busy_while_training} - set(changes)
             settings = settings.model_copy(update=dict.fromkeys(unasked))
-        environment, settings = suited(environment.encoded_as(description.spaces), settings, None)
+        environment = environment.encoded_as(description.spaces)
+        settings = _completed(settings, environment)
         yield Session(environment, settings, folder, is_other_environment=_is_other(environment, description))
 
 

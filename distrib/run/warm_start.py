@@ -28,7 +28,13 @@ def suited_to(policy: Policy, environment: Environment, settings: Settings) -> t
             f"The policy to start from was trained on other spaces than {environment.name} has: "
             f"{spaces.outline} against {own.outline}."
         )
-    sizes = {"hidden": policy._network.hidden, "atoms": policy._network.atoms}
+    sizes: dict[str, object] = {
+        "hidden": policy._network.hidden,
+        "atoms": policy._network.atoms,
+        "memory": bool(spaces.memory),
+    }
+    if bins := [count for control in spaces.controls if control.ordered for count in control.counts]:
+        sizes["action_bins"] = max(*bins, 2)
     for name, size in sizes.items():
         if getattr(settings, name) not in (size, Settings.model_fields[name].default):
             raise DistribError(f"The policy to start from has {name}={size}, and a warm start cannot change that.")

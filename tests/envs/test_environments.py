@@ -21,7 +21,6 @@ from tests.processes import distrib, environment
         ("zzzz", "Unknown environment 'zzzz'"),
         ("no_such_module:make", "Cannot import 'no_such_module'"),
         ("tests.toys:Countin", "Did you mean 'Counting'"),
-        ("Pendulum-v1", r"Discrete action space.*Box\(-2.0, 2.0"),
         (lambda: 3, "returned a int"),
         (3, "not a int"),
     ],

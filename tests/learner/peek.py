@@ -32,12 +32,13 @@ def update_and_peek(backend):
 
 def drawn_batch(backend):
     shapes = backend._shapes
-    rows = buffer(backend, backend.stages.batch, records.row(shapes.network.actions), shapes.batch)
+    choices = shapes.network.choices
+    rows = buffer(backend, backend.stages.batch, records.row(choices.size, len(choices)), shapes.batch)
     importance = rows["importance"][: shapes.prioritized_rows]
     return SimpleNamespace(
         rows=rows["row"],
         valid=rows["valid"],
-        actions=rows["action"],
+        actions=rows["actions"].reshape(-1, *choices.shape),
         gated=rows["gated"],
         labels=rows["label"],
         log_probs=rows["log_prob"],

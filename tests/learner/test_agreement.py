@@ -51,6 +51,9 @@ SIZES = {
     "batch_4096": {"inputs": 20, "hidden": (64, 64), "actions": 4, "batch": 4096, "pool_pages": 600},
     "market": {"inputs": 35, "hidden": (64, 64), "actions": 11, "atoms": 21, "batch": 64, "bins": 7},
     "widest": {"inputs": 3, "hidden": (1024, 64), "actions": 1, "atoms": 256, "batch": 20},
+    "one_number": {"counts": (21,), "ordered": (True,), "batch": 19},
+    "categories": {"counts": (2, 40, 1, 5), "batch": 23},
+    "mixed": {"counts": (7, 3, 33, 2, 11) * 4, "ordered": (True, False, True, False, True) * 4, "atoms": 51},
 }
 
 
@@ -69,7 +72,7 @@ def test_every_stage_of_an_update_agrees(device, size):
         device,
         shapes,
         state,
-        random_pages(shapes.page_format, shapes.pool_pages - 3, bins=network.forecast_bins),
+        random_pages(shapes.page_format, shapes.pool_pages - 3, bins=network.forecast_bins, counts=network.counts),
     )
     stages, layout, everything = kernels.stages, kernels.stages.layout, (0, shapes.pool_pages)
 
@@ -104,7 +107,7 @@ def test_every_stage_of_an_update_agrees(device, size):
         return untiled(halves[start : start + layout.rows * columns], columns)[: shapes.batch, :width]
 
     with np.errstate(all="ignore"):
-        result = loss(expected, passes, support(state.isv, network.atoms), state.isv)
+        result = loss(network, expected, passes, support(state.isv, network.atoms), state.isv)
     got_deltas = saved(layout.layers[-1]["before_norm"], layout.output_columns, network.outputs) / layout.loss_scale
     assert relative_error(got_deltas, result.deltas) < 0.01
 
@@ -158,7 +161,7 @@ def test_gradients_agree_to_one_percent_of_their_norm(device, size):
             device,
             shapes,
             make_state(shapes, seed),
-            random_pages(shapes.page_format, shapes.pool_pages, seed),
+            random_pages(shapes.page_format, shapes.pool_pages, seed, counts=shapes.network.counts),
         )
         expected, got = (update_and_peek(backend).gradient for backend in pair)
         errors.append(relative_error(got, expected))

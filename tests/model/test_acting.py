@@ -10,9 +10,9 @@ ROWS = 20_000
 def test_tempered_thompson_sampling_takes_a_risky_action_when_its_draw_is_good_enough(kappa, share):
     """Action 0 is a sure 0. Action 1 is 1 three times in ten and else -1, so its Q is -0.4."""
     logits = np.tile(np.log(np.float32([[1e-9, 1, 1e-9], [0.7, 1e-9, 0.3]])), (ROWS, 1, 1))
-    drawn, greedy = thompson(logits, np.float32([-1, 0, 1]), np.ones((ROWS, 2), bool), kappa, np.random.default_rng(0))
-    assert not greedy.any()
-    assert drawn.mean() == pytest.approx(share, abs=0.015)
+    scores, values = thompson(logits, np.float32([-1, 0, 1]), kappa, np.random.default_rng(0))
+    assert not values.argmax(axis=1).any()
+    assert scores.argmax(axis=1).mean() == pytest.approx(share, abs=0.015)
 
 
 def test_the_policy_head_is_sampled_over_the_legal_actions():

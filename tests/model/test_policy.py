@@ -11,7 +11,6 @@ import safetensors.numpy
 
 from distrib import DistribError, Policy, Settings, load_policy
 from distrib.envs.environment import find
-from distrib.model.acting import legal_actions
 from distrib.model.argmax import softmax, support
 from distrib.model.export import export_onnx
 from distrib.model.gaps import gap_penalties
@@ -89,7 +88,7 @@ def test_a_saved_and_an_exported_policy_act_as_the_original(tmp_path, kind, head
     mass = softmax(policy._outputs(inputs).value_logits)
     assert values.std(axis=0).min() > 1e-3
     learned, legal = mass @ support(snapshot.isv, network.atoms), feed.get("action_mask", np.ones_like(values, bool))
-    penalties = gap_penalties(learned, legal_actions(legal, network.actions), snapshot.isv)
+    penalties = gap_penalties(learned, legal | ~legal.any(axis=1, keepdims=True), snapshot.isv)
     np.testing.assert_allclose(values, learned + penalties, atol=1e-4)
 
 

@@ -49,7 +49,9 @@ def test_the_port_is_read_only(run):
 @pytest.mark.parametrize("terminal", [False, True])
 def test_the_display_shows_steps_return_speed_and_knobs(terminal):
     with Display(5000, quiet=False) as display:
-        display._console = Console(file=io.StringIO(), force_terminal=terminal, width=120, height=40, markup=False, _environ={})
+        display._console = Console(
+            file=io.StringIO(), force_terminal=terminal, width=120, height=40, markup=False, _environ={}
+        )
         display._has_panel = terminal
         display.show(
             Status(make_isv(gamma=0.9, gamma_frozen=1), steps=1200, episode_return=21.5, steps_per_second=3400)

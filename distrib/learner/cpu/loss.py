@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distrib.isv import Isv, at
 from distrib.learner.backend import Totals
@@ -12,8 +13,9 @@ from distrib.learner.cpu.projection import project
 from distrib.learner.cpu.sample import Batch
 from distrib.model.acting import log_policy
 from distrib.model.argmax import Mask, best_legal, expected_values, softmax
+from distrib.model.choices import Choices
 from distrib.model.gaps import gap_penalties
-from distrib.model.network import Floats
+from distrib.model.network import Floats, Network
 
 LARGEST_LOG_RATIO = 20.0
 LOWEST_TEMPERATURE = 1e-12
@@ -31,8 +33,8 @@ class Loss:
 
 @dataclass(frozen=True)
 class _Target:
-    mass: Floats  # [batch, atoms]
-    value: Floats  # [batch]: its mean
+    mass: Floats  # [batch × dimensions, atoms]
+    value: Floats  # [batch]
     clipped_mass: Floats
     network_gaps: Floats  # between the online and the target network's values of the next action
     valid: Mask
@@ -49,62 +51,87 @@ class _Policy:
 Sums = dict[str, float]  # some of the fields of `Totals`
 
 
-def loss(batch: Batch, passes: Passes, atom_values: Floats, isv: Isv) -> Loss:
-    """All the losses of a batch, whose first rows are the prioritized ones, and the rest fresh."""
-    each = np.arange(len(batch.rows))
-    split = len(batch.importance)
-    legal = batch.legal[0]
-    target = _target(batch, passes, atom_values, isv)
-    errors = _divergences(target.mass, passes.now.value_logits[each, batch.actions])
-    policy = _over_legal(passes.now.policy_logits, legal)
-    values = np.where(legal, passes.values, 0)
-    advantages = target.value - np.einsum("ij,ij->i", policy.pi, values)
-    td_errors = target.value - passes.values[each, batch.actions]
+def loss(network: Network, batch: Batch, passes: Passes, atom_values: Floats, isv: Isv) -> Loss:
+    """All the losses of a batch, whose first rows are the prioritized ones, and the rest fresh.
+
+    With several dimensions, a row's value, error and target are the means of theirs.
+    """
+    choices, rows, split = network.choices, len(batch.rows), len(batch.importance)
+    taken = choices.each(np.arange(rows)), batch.actions.ravel()
+    target = _target(choices, batch, passes, atom_values, isv)
+    errors = choices.mean(_divergences(target.mass, passes.now.value_logits[taken]))
+    taken_values = choices.mean(passes.values[taken])
+    advantages = td_errors = target.value - taken_values
+    if network.has_policy_head:
+        policy = _over_legal(passes.now.policy_logits, batch.legal[0])
+        values = np.where(batch.legal[0], passes.values, 0)
+        advantages = target.value - np.einsum("ij,ij->i", policy.pi, values)
     used = batch.valid & target.valid & np.isfinite(errors + advantages)
 
-    value_deltas, value_sums = value_loss(batch, passes.mass, target, errors, td_errors, used)
-    forecast_deltas, forecast_sums = forecast_loss(batch, passes.now.forecast_logits, used, isv)
-    policy_deltas, distillation_sums = distillation_loss(batch, policy, values, used, isv)
-    fresh = split + np.flatnonzero(used[split:])
-    ppo_deltas, ppo_sums = ppo_loss(batch, fresh, policy, advantages[fresh], isv)
-    policy_deltas[fresh] += ppo_deltas
+    value_deltas = value_loss(network, batch, passes.mass, target, isv)
+    forecast_deltas, sums = forecast_loss(batch, passes.now.forecast_logits, used, isv)
+    deltas = [value_deltas.reshape(rows, -1), forecast_deltas]
+    if network.has_policy_head:
+        policy_deltas, distillation_sums = distillation_loss(batch, policy, values, used, isv)
+        fresh = split + np.flatnonzero(used[split:])
+        ppo_deltas, ppo_sums = ppo_loss(batch, fresh, policy, advantages[fresh], isv)
+        policy_deltas[fresh] += ppo_deltas
+        deltas.append(policy_deltas)
+        sums |= distillation_sums | ppo_sums
 
-    deltas = np.concatenate([value_deltas.reshape(len(each), -1), forecast_deltas, policy_deltas], axis=1)
-    deltas[~used] = 0
+    all_deltas = np.concatenate(deltas, axis=1)
+    all_deltas[~used] = 0
+    trained = np.flatnonzero(used[:split])
     totals = Totals(
         skipped_rows=int(np.count_nonzero(batch.valid & ~used)),
         used_rows=int(np.count_nonzero(used)),
-        mean_q=float(passes.values[each, batch.actions][used].sum()),
-        **value_sums,
-        **forecast_sums,
-        **distillation_sums,
-        **ppo_sums,
+        mean_q=float(taken_values[used].sum()),
+        prioritized_rows=len(trained),
+        value_loss=float(batch.importance[trained] @ errors[trained]),
+        td_error=float(np.abs(td_errors[trained]).sum()),
+        target_gap=float(target.network_gaps[trained].sum()),
+        clipped_mass=float(target.clipped_mass[trained].sum()),
+        largest_error=float(errors[trained].max(initial=0)),
+        **sums,
     )
     errors, td_errors = np.where(used, [errors, td_errors], np.nan)[:, :split]
-    return Loss(deltas, errors, td_errors, used, totals)
+    return Loss(all_deltas, errors, td_errors, used, totals)
 
 
-def value_loss(
-    batch: Batch, mass: Floats, target: _Target, errors: Floats, td_errors: Floats, used: Mask
-) -> tuple[Floats, Sums]:
-    """The gradient of Σ w · KL(target ‖ Z(s, a)) over the prioritized rows, whose importance is w.
+def value_loss(network: Network, batch: Batch, mass: Floats, target: _Target, isv: Isv) -> Floats:
+    """The gradient of Σ w · mean over d of KL(target_d ‖ Z_d(s, a_d)) over the prioritized rows, of importance w.
 
-    That is C51's loss (Bellemare et al., 2017). mass [batch, actions, atoms] is Z, and the result has its shape.
+    With one dimension d, that is C51's loss (Bellemare et al., 2017). In a Box's, the KL is a mean over the bins near
+    a_d, with the weights of `blur`. mass [batch, columns, atoms] is Z, and the result has its shape.
     """
-    prioritized = np.arange(len(batch.importance))
-    taken = prioritized, batch.actions[prioritized]
+    choices, split = network.choices, len(batch.importance)
+    targets = target.mass[: split * len(choices)]
+    weights = batch.importance / len(choices)
     deltas = np.zeros_like(mass)
-    deltas[taken] = batch.importance[:, None] * (mass[taken] - target.mass[prioritized])
+    if any(network.ordered):
+        shares = weights[:, None] * blur(network, batch.actions[:split], isv)
+        row, column = np.nonzero(shares)
+        targets = targets[row * len(choices) + choices.dimension_of[column]]
+        deltas[row, column] = shares[row, column, None] * (mass[row, column] - targets)
+    else:
+        taken = choices.each(np.arange(split)), batch.actions[:split].ravel()
+        deltas[taken] = choices.each(weights)[:, None] * (mass[taken] - targets)
+    return deltas
 
-    rows = prioritized[used[prioritized]]
-    return deltas, {
-        "prioritized_rows": len(rows),
-        "value_loss": float(batch.importance[rows] @ errors[rows]),
-        "td_error": float(np.abs(td_errors[rows]).sum()),
-        "target_gap": float(target.network_gaps[rows].sum()),
-        "clipped_mass": float(target.clipped_mass[rows].sum()),
-        "largest_error": float(errors[rows].max(initial=0)),
-    }
+
+def blur(network: Network, actions: NDArray[np.int32], isv: Isv) -> Floats:
+    """How much of each dimension's target each of its columns gets, [rows, columns]: a triangle around the action.
+
+    Neighbours in a Box are worth about the same, so early on they learn from each other, and many bins learn about as
+    fast as a few. The triangle narrows to the one bin as the run ends.
+    """
+    choices = network.choices
+    planned = isv[at.planned_updates]
+    left = max(1 - (isv[at.update_step] + isv[at.update_offset]) / planned, 0) if planned > 0 else 1
+    steps = np.where(network.ordered, np.array(choices.counts) - 1, 0).astype(np.float32)
+    reach = (1 + isv[at.action_blur] * np.float32(left) * steps)[choices.dimension_of]
+    distances = np.abs(np.arange(choices.size) - actions.reshape(len(actions), -1)[:, choices.dimension_of])
+    return np.maximum(1 - distances.astype(np.float32) / reach, 0) / reach
 
 
 def forecast_loss(batch: Batch, logits: Floats, used: Mask, isv: Isv) -> tuple[Floats, Sums]:
@@ -173,19 +200,23 @@ def ppo_loss(batch: Batch, rows: Indices, policy: _Policy, advantages: Floats, i
     }
 
 
-def _target(batch: Batch, passes: Passes, atom_values: Floats, isv: Isv) -> _Target:
+def _target(choices: Choices, batch: Batch, passes: Passes, atom_values: Floats, isv: Isv) -> _Target:
     """Double DQN: the online network picks the next action, and the target network gives its distribution.
 
-    That is moved by the n-step return, less the gap penalty of the action taken, and projected onto the atoms.
+    That is the mean of those of the action's columns. For each dimension it is moved by the n-step return, less the gap
+    penalty of the column that was taken there, and projected onto the atoms.
     """
-    each = np.arange(len(batch.rows))
-    legal, next_legal = batch.legal
-    best = best_legal(passes.next_values, next_legal)
-    next_mass = softmax(passes.target_logits[each, best])
-    returns = batch.returns - gap_penalties(passes.values, legal, isv)[each, batch.actions]
-    moved = project(next_mass, returns, batch.discounts, isv[at.v_min], isv[at.v_max])
-    gaps = np.abs(passes.next_values[each, best] - expected_values(next_mass, atom_values))
-    return _Target(moved.mass, moved.mass @ atom_values, moved.clipped_mass, gaps, moved.valid & (best >= 0))
+    each = choices.each(np.arange(len(batch.rows)))
+    legal, next_legal = map(choices.split, batch.legal)
+    places = best_legal(choices.split(passes.next_values), next_legal)
+    best = each, choices.columns(places).ravel()
+    next_mass = choices.mean(softmax(passes.target_logits[best]))
+    penalties = choices.merge(gap_penalties(choices.split(passes.values), legal, isv))[each, batch.actions.ravel()]
+    returns, discounts = choices.each(batch.returns) - penalties, choices.each(batch.discounts)
+    moved = project(choices.each(next_mass), returns, discounts, isv[at.v_min], isv[at.v_max])
+    gaps = np.abs(choices.mean(passes.next_values[best]) - expected_values(next_mass, atom_values))
+    valid = np.logical_and.reduce((moved.valid & (places >= 0)).reshape(len(batch.rows), -1), axis=1)
+    return _Target(moved.mass, choices.mean(moved.mass @ atom_values), choices.mean(moved.clipped_mass), gaps, valid)
 
 
 def _divergences(target_mass: Floats, logits: Floats) -> Floats:

@@ -28,7 +28,7 @@ class Batch:
     legal: Mask  # [2, batch, actions]
     gated: Mask  # [batch, actions]
     labels: NDArray[np.uint8]
-    actions: NDArray[np.int32]
+    actions: NDArray[np.int32]  # [batch, *action's shape]: columns of the head
     log_probs: Floats
     returns: Floats  # scaled
     discounts: Floats
@@ -87,6 +87,8 @@ def gather(pool: Pool, shapes: Shapes, rows: Indices, isv: Isv, scales: Scales) 
     importance /= importance.sum() or 1
     gated, labels = np.zeros_like(legal[0]), np.zeros(len(rows), np.uint8)
     actions = pages["actions"][page, first]
+    if shapes.page_format.action_shape:  # a row that is not valid may hold zeros
+        actions[~valid] = shapes.network.choices.firsts
     if shapes.page_format.trading:
         gated, labels = pages["gated"][page, first] & valid[:, None], pages["labels"][page, first]
     return Batch(rows, valid, importance, observations, legal, gated, labels, actions, log_probs, returns, discounts)

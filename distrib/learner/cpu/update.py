@@ -99,7 +99,7 @@ def differentiate(
     """Writes the gradient of the batch's loss into `out`."""
     atom_values = support(isv, network.atoms)
     passes = forward(network, online, target, batch.observations, atom_values)
-    result = loss(batch, passes, atom_values, isv)
+    result = loss(network, batch, passes, atom_values, isv)
     now, traces = passes.now, passes.now.traces
     if result.totals.skipped_rows:  # a weight of zero is not enough, as 0 × NaN is NaN
         kept = [saved for trace in traces for saved in (trace.normalised, trace.inverse_spread, trace.output)]

@@ -69,16 +69,18 @@ struct Best {
     float score;
 };
 
-// Finds the legal action with the highest finite score, by a whole warp. The first of equal scores wins.
-__device__ __forceinline__ Best best_legal(const float* scores, const bool* legal) {
-    const auto usable = Spread<ACTIONS>::of(
+// Finds the one of `count` actions that is legal and has the highest finite score, by a whole warp. The first of equal
+// scores wins.
+__device__ __forceinline__ Best best_legal(const float* scores, const bool* legal, int count = WIDEST) {
+    const auto usable = Spread<WIDEST>::of(
         [&](int action) {
+            if (action >= count) return -INFINITE;
             const float score = scores[action];
             return legal[action] && isfinite(score) ? score : -INFINITE;
         },
         -INFINITE);
     const float most = usable.largest();
-    int first = ACTIONS;
+    int first = WIDEST;
     usable.each([&](int part, int action) { first = usable[part] == most ? min(first, action) : first; });
     first = __reduce_min_sync(ALL_LANES, first);
     return {most > -INFINITE ? first : -1, most};

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from distrib.errors import DistribError
 from distrib.learner.backend import Shapes
-from distrib.learner.cuda.records import CONVOLUTION, LAYER, TILE
+from distrib.learner.cuda.records import CONVOLUTION, DIMENSION, LAYER, TILE
 
 FANOUT = 256
 THREADS = 256  # in a block, as in product.cuh
@@ -17,6 +17,7 @@ SHARED_BYTES = 98 * 1024 + 512  # dynamic shared memory that a block may use on 
 _STRIDE_PADDING = 4  # floats after each row of sums, which avoids bank conflicts
 _PIXELS_IN_A_PART = 1024
 _MOST_SPLITS = 64
+_MOST_ROW_WARPS = 8
 _BLOCKS_IN_A_WAVE = 128  # fixed, not read from the device, so that results do not depend on the card's size
 # For each vector, the saved terms whose sum is its gradient.
 _TERMS_OF_VECTORS = {"bias": "before_norm", "gain": "gain_terms", "shift": "after_norm"}
@@ -55,6 +56,13 @@ class Layout:
         self.backward_row_tiles = self._row_tiles(shapes.batch, most=min(2, self.forward_row_tiles))
         self.rows = rows = _padded(shapes.batch, 16 * self.forward_row_tiles)
         self.loss_scale = 16 << (shapes.batch - 1).bit_length()  # a row's weight is about 1 / batch
+
+        choices = network.choices
+        dimensions = zip(choices.firsts, choices.counts, network.ordered or (False,), strict=True)
+        self.dimensions = np.array(list(dimensions), DIMENSION)
+        # In the loss, the warps of a block share a row's dimensions. With only one, each warp has a row of its own.
+        self.row_warps = -(-len(choices) // -(-len(choices) // _MOST_ROW_WARPS))
+        self.loss_threads = 32 * self.row_warps if self.row_warps > 1 else 128
 
         self.weights, self.vectors, self.halves, self.floats = _Space(), _Space(), _Space(), _Space()
         self.layers = np.zeros(len(widths), LAYER)

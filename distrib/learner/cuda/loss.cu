@@ -1,9 +1,10 @@
-// The value, forecast, PPO and distillation losses, as their gradients at the logits. A warp takes a row.
+// The value, forecast, PPO and distillation losses, as their gradients at the logits. A warp takes a row, or if an
+// action has several dimensions, a block does, and its warps share those.
 //
 // Gradients are multiplied by LOSS_SCALE, which keeps them in FP16's range, until they are summed over the batch.
 
 using Atoms = Spread<ATOMS>;
-using Choices = Spread<ACTIONS>;
+using Choices = Spread<POLICY_HEAD ? ACTIONS : 1>;
 using Bins = Spread<FORECAST_BINS ? FORECAST_BINS : 1>;
 
 constexpr int FIRST_FORECAST = ACTIONS * ATOMS;
@@ -31,7 +32,7 @@ struct RowDeltas {
     int row;
 
     __device__ __forceinline__ void clear() const {
-        for (int column = 8 * lane_index(); column < OUTPUT_COLUMNS; column += 256)
+        for (int column = 8 * (threadIdx.x % (32 * ROW_WARPS)); column < OUTPUT_COLUMNS; column += 256 * ROW_WARPS)
             *reinterpret_cast<uint4*>(deltas + tiled(row, column, OUTPUT_COLUMNS)) = make_uint4(0, 0, 0, 0);
     }
 
@@ -55,21 +56,81 @@ __device__ __forceinline__ Policy over_legal(Choices logits, const Choices& lega
     return policy;
 }
 
-// What gap widening takes off the target of the action that was taken, as in model/gaps.py.
-__device__ __forceinline__ float gap_penalty(
-    Choices values, const Choices& legal, float taken_value, Support support, const float* isv) {
-    Choices::each([&](int part, int) { values[part] = legal[part] ? values[part] : -INFINITE; });
-    const float widest_gap = isv[at::gap_limit] * (support.high - support.low);
-    const float share = isv[at::gap_widening] * fminf(__fdividef(isv[at::update_step] + 1, isv[at::gap_warmup]), 1);
-    return share * clamped(values.largest() - taken_value, 0.f, widest_gap);
+// Sums each lane's value over the warps of a row. Every thread of the block must call it.
+__device__ __forceinline__ float row_sum(float value) {
+    if constexpr (ROW_WARPS > 1) {
+        __shared__ float parts[ROW_WARPS][32];
+        parts[warp_index()][lane_index()] = value;
+        __syncthreads();
+        value = 0;
+#pragma unroll
+        for (int warp = 0; warp < ROW_WARPS; ++warp) value += parts[warp][lane_index()];
+        __syncthreads();
+    }
+    return value;
 }
 
-// The gradient of w * KL(target || Z(s, a)), where w is the row's importance and log_mass is log Z(s, a).
+__device__ __forceinline__ float row_mean(float sum) { return row_sum(sum) * (1.f / DIMENSIONS); }
+
+__device__ __forceinline__ void sync_row() {
+    if constexpr (ROW_WARPS > 1) __syncthreads();
+    else __syncwarp();
+}
+
+// Calls visit(dimension, its columns) for this warp's share of an action's dimensions.
+template <class Function>
+__device__ __forceinline__ void each_dimension(Function visit) {
+    if constexpr (DIMENSIONS == 1) visit(0, Dimension{0, ACTIONS, ANY_ORDERED});
+    else
+        for (int dimension = warp_index(); dimension < DIMENSIONS; dimension += ROW_WARPS)
+            visit(dimension, CHOICES[dimension]);
+}
+
+// What gap widening takes off the target of the column that was taken, as in model/gaps.py.
+__device__ __forceinline__ float gap_penalty(float gap, Support support, const float* isv) {
+    const float widest_gap = isv[at::gap_limit] * (support.high - support.low);
+    const float share = isv[at::gap_widening] * fminf(__fdividef(isv[at::update_step] + 1, isv[at::gap_warmup]), 1);
+    return share * clamped(gap, 0.f, widest_gap);
+}
+
+__device__ __forceinline__ float gap_of(int taken, const float* values, const bool* legal, Dimension columns) {
+    const auto rivals = Spread<WIDEST>::of(
+        [&](int place) {
+            if (place >= columns.count) return -INFINITE;
+            const float value = values[columns.first + place];
+            return legal[columns.first + place] ? value : -INFINITE;
+        },
+        -INFINITE);
+    return rivals.largest() - values[taken];
+}
+
+// The gradient of weight * KL(target || Z), where log_mass is log Z of one column.
 __device__ __forceinline__ void value_loss(
-    const Atoms& log_mass, const Atoms& target_mass, int action, float importance, RowDeltas out) {
+    const Atoms& log_mass, const Atoms& target_mass, int column, float weight, RowDeltas out) {
     Atoms::each([&](int part, int atom) {
-        out.store(action * ATOMS + atom, importance * (__expf(log_mass[part]) - target_mass[part]));
+        out.store(column * ATOMS + atom, weight * (__expf(log_mass[part]) - target_mass[part]));
     });
+}
+
+// How many bins of a dimension, to either side and counting the one that was taken, share its target.
+__device__ __forceinline__ float blur_reach(Dimension columns, const float* isv) {
+    if (!ANY_ORDERED || !columns.ordered) return 1;
+    const float planned = isv[at::planned_updates];
+    const float left = planned > 0 ? fmaxf(1 - (isv[at::update_step] + isv[at::update_offset]) / planned, 0) : 1;
+    return 1 + (isv[at::action_blur] * left + isv[at::x_blur_end] * (1 - left)) * (columns.count - 1);
+}
+
+// `value_loss` for the bins around the one that was taken, with weights that fall in a straight line.
+__device__ __forceinline__ void blurred_value_loss(
+    const float* logits, const Atoms& target_mass, int taken, Dimension columns, float reach, float weight,
+    RowDeltas out) {
+    const int furthest = int(ceilf(reach)) - 1;
+    const int last = min(taken + furthest, columns.first + columns.count - 1);
+    for (int column = max(taken - furthest, columns.first); column <= last; ++column) {
+        if (column == taken) continue;
+        const Atoms log_mass = log_softmax(Atoms::load(logits + column * ATOMS, -INFINITE));
+        value_loss(log_mass, target_mass, column, weight * (1 - abs(column - taken) / reach), out);
+    }
 }
 
 // The gradient of forecast_weight * w * -log p(label), where p is the softmax of the forecast head's logits.
@@ -114,7 +175,7 @@ __device__ __forceinline__ void ppo_loss(
     const float clip = isv[at::ppo_clip];
     const float cap = isv[at::ppo_ratio_clamp];
     const float bonus = isv[at::entropy];
-    const int action = row.action;
+    const int action = row.actions[0];
     const float scaled = square > 0 ? advantage * rsqrtf(square) : 0;
     // The actor chose among the actions that its gates left, so r's pi is over those too. Only a market has gates.
     Choices log_gated = log_pi;
@@ -144,78 +205,141 @@ __device__ __forceinline__ void ppo_loss(
     totals.policy_entropy = entropy / __logf(fmaxf(choices, 2));
 }
 
-extern "C" __global__ __launch_bounds__(128, 1) void loss(
+extern "C" __global__ __launch_bounds__(LOSS_THREADS, 1) void loss(
     const Row* __restrict__ batch, const float* __restrict__ logits, const float* __restrict__ values,
     const Shares* __restrict__ tile_shares, const float* __restrict__ isv, const Counters* __restrict__ counters,
     Saved saved, float* errors, Totals* row_totals, float* td_errors, Step* step) {
-    const int index = warp_in_grid();
-    const int lane = lane_index();
+    const int index = warp_in_grid() / ROW_WARPS;
+    const bool leads = threadIdx.x % (32 * ROW_WARPS) == 0;
     if (index >= BATCH) {
         // The controllers will change the ISV while Adam and the tree run, so a spare warp copies their values now.
-        if (index == BATCH && lane == 0) *step = next_step(isv, counters->updates + 1);
+        if (index == BATCH && leads) *step = next_step(isv, counters->updates + 1);
         return;
     }
     const Row& row = batch[index];
     const float* now = logits + size_t(NOW * ROWS + index) * OUTPUT_COLUMNS;
+    const float* next = logits + size_t(TARGET * ROWS + index) * OUTPUT_COLUMNS;
     const float* now_values = values + (NOW * ROWS + index) * ACTIONS;
+    const float* next_values = values + (NEXT * ROWS + index) * ACTIONS;
     const Support support(isv);
-    const int action = row.action;
     const RowDeltas out = {saved.halves + LAYERS[DEPTH].before_norm, index};
     out.clear();
+    sync_row();  // the zeros land before the deltas below
 
-    // All loads come first, so that they are in flight together.
-    const Choices legal = Choices::of([&](int choice) { return float(row.legal[0][choice]); }, 0);
-    const Choices q = Choices::load(now_values, -INFINITE);
-    const Choices policy_logits = Choices::load(now + FIRST_POLICY, -INFINITE);
+    // Loads come as early as they can, so that they are in flight together.
+    Choices legal = {}, q = {}, policy_logits = {};
+    if constexpr (POLICY_HEAD) {
+        legal = Choices::of([&](int choice) { return float(row.legal[0][choice]); }, 0);
+        q = Choices::load(now_values, -INFINITE);
+        policy_logits = Choices::load(now + FIRST_POLICY, -INFINITE);
+    }
+
     // Double DQN: the online network picks the next action, and the target network gives its distribution.
-    const Best best = best_legal(values + (NEXT * ROWS + index) * ACTIONS, row.legal[1]);
-    const float* next = logits + size_t(TARGET * ROWS + index) * OUTPUT_COLUMNS;
-    const Atoms next_logits = Atoms::load(next + max(best.action, 0) * ATOMS, -INFINITE);
-    const Atoms taken_logits = Atoms::load(now + action * ATOMS, -INFINITE);
-    const float taken_value = now_values[action];
+    Atoms next_mass = {}, x_mass = {};
+    float next_value = 0, x_gaps = 0, x_penalty = 0;
+    float faults = 0;
+    each_dimension([&](int dimension, Dimension columns) {
+        const Best best = best_legal(next_values + columns.first, row.legal[1] + columns.first, columns.count);
+        const Atoms mass = softmax(Atoms::load(next + (columns.first + max(best.action, 0)) * ATOMS, -INFINITE));
+        Atoms::each([&](int part, int) { next_mass[part] += mass[part]; });
+        next_value += best.score;
+        faults += best.action < 0;
+        if (DIMENSIONS > 1) {
+            const float gap = gap_of(row.actions[dimension], now_values, row.legal[0], columns);
+            x_gaps += gap - gap_penalty(gap, support, isv);
+            x_penalty += gap_penalty(gap, support, isv);
+            const Atoms own = softmax(Atoms::load(now + row.actions[dimension] * ATOMS, -INFINITE));
+            Atoms::each([&](int part, int) { x_mass[part] += own[part]; });
+        }
+    });
+#pragma unroll
+    for (int part = 0; part < Atoms::PARTS; ++part) next_mass[part] = row_mean(next_mass[part]);
+    for (int part = 0; part < Atoms::PARTS; ++part) x_mass[part] = row_mean(x_mass[part]);
+    x_gaps = row_sum(x_gaps);
+    x_penalty = row_mean(x_penalty);
     const Shares shares = batch_shares(tile_shares);
+    const float importance = shares.importance > 0 ? row.importance / shares.importance : 0;
 
-    const Policy policy = over_legal(policy_logits, legal);
-    const Policy teacher = teacher_of(q, legal, shares, isv);
-    const float penalty = gap_penalty(q, legal, taken_value, support, isv);
-    const Atoms next_mass = softmax(next_logits);
-    const Atoms log_mass = log_softmax(taken_logits);
-    const Projection target = project(next_mass, row.scaled_return - penalty, row.discount, support);
-    const float target_value = expected_value(target.mass, support);
-    const float divergence = Atoms::sum(
-        [&](int part, int) { return target.mass[part] * (__logf(target.mass[part] + 1e-30f) - log_mass[part]); });
-    const float advantage =
-        target_value - Choices::sum([&](int part, int) { return policy.pi[part] * (legal[part] ? q[part] : 0); });
-    const bool used = row.valid && target.valid && best.action >= 0 && isfinite(divergence + advantage);
+    float taken_value = 0, target_value = 0, divergence = 0, clipped_mass = 0;
+    each_dimension([&](int dimension, Dimension columns) {
+        const int taken = row.actions[dimension];
+        const Atoms log_mass = log_softmax(Atoms::load(now + taken * ATOMS, -INFINITE));
+        const float gap = gap_of(taken, now_values, row.legal[0], columns);
+        float penalty = gap_penalty(gap, support, isv);
+        const bool x_mix = DIMENSIONS > 1 && isv[at::x_mix] > 0;
+        if (DIMENSIONS > 1) penalty -= isv[at::x_backfit] * (x_gaps - (gap - penalty));
+        if (x_mix) penalty = x_penalty;
+        const Projection target = project(next_mass, row.scaled_return - penalty, row.discount, support);
+        taken_value += now_values[taken];
+        target_value += expected_value(target.mass, support);
+        divergence += Atoms::sum([&](int part, int) {
+            return target.mass[part] *
+                   (__logf(target.mass[part] + 1e-30f) - (x_mix ? __logf(x_mass[part] + 1e-30f) : log_mass[part]));
+        });
+        clipped_mass += target.clipped_mass;
+        faults += !target.valid;
+        if (x_mix) {
+            const float total = Atoms::sum(
+                [&](int part, int) { return target.mass[part] * __expf(log_mass[part]) / (x_mass[part] + 1e-30f); });
+            Atoms::each([&](int part, int atom) {
+                out.store(
+                    taken * ATOMS + atom, importance / DIMENSIONS * __expf(log_mass[part]) *
+                                              (total - target.mass[part] / (x_mass[part] + 1e-30f)));
+            });
+        } else if (index < PRIORITIZED_ROWS) {
+            const float reach = blur_reach(columns, isv);
+            const float weight = importance * (1.f / DIMENSIONS) / reach;
+            value_loss(log_mass, target.mass, taken, weight, out);
+            if (ANY_ORDERED) blurred_value_loss(now, target.mass, taken, columns, reach, weight, out);
+        }
+    });
+    next_value = row_mean(next_value);
+    taken_value = row_mean(taken_value);
+    target_value = row_mean(target_value);
+    divergence = row_mean(divergence);
+    clipped_mass = row_mean(clipped_mass);
+    faults = row_sum(faults);
+
+    Policy policy = {};
+    float advantage = target_value - taken_value;
+    if constexpr (POLICY_HEAD) {
+        policy = over_legal(policy_logits, legal);
+        advantage =
+            target_value - Choices::sum([&](int part, int) { return policy.pi[part] * (legal[part] ? q[part] : 0); });
+    }
+    const bool used = row.valid && faults == 0 && isfinite(divergence + advantage);
 
     Totals totals = {};
     totals.skipped_rows = row.valid && !used;
-    __syncwarp();  // the zeros of `clear` land before the deltas below
     if (used) {
         totals.used_rows = 1;
         totals.mean_q = taken_value;
-        Choices policy_deltas =
-            distillation_loss(policy, teacher, isv[at::q_distill_lambda] / fmaxf(shares.valid_rows, 1), totals);
         if (index < PRIORITIZED_ROWS) {
-            const float importance = shares.importance > 0 ? row.importance / shares.importance : 0;
             const float error = fmaxf(divergence, 0);
-            value_loss(log_mass, target.mass, action, importance, out);
-            if (lane == 0) errors[row.row] = error;
+            if (leads) errors[row.row] = error;
             totals.prioritized_rows = 1;
             totals.value_loss = importance * error;
             totals.td_error = fabsf(target_value - taken_value);
-            totals.target_gap = fabsf(best.score - expected_value(next_mass, support));
-            totals.clipped_mass = target.clipped_mass;
+            totals.target_gap = fabsf(next_value - expected_value(next_mass, support));
+            totals.clipped_mass = clipped_mass;
             totals.largest_error = error;
             if (FORECAST_BINS && row.label > 0)
                 forecast_loss(now + FIRST_FORECAST, row.label, importance, isv, out, totals);
-        } else {
-            const float choices = Choices::sum([&](int part, int) { return legal[part]; });
-            ppo_loss(policy, row, advantage, choices, 1 / fmaxf(shares.fresh_rows, 1), isv, policy_deltas, totals);
         }
-        Choices::each([&](int part, int choice) { out.store(FIRST_POLICY + choice, policy_deltas[part]); });
+        if constexpr (POLICY_HEAD) {
+            const float weight = isv[at::q_distill_lambda] / fmaxf(shares.valid_rows, 1);
+            Choices deltas = distillation_loss(policy, teacher_of(q, legal, shares, isv), weight, totals);
+            if (index >= PRIORITIZED_ROWS) {
+                const float choices = Choices::sum([&](int part, int) { return legal[part]; });
+                ppo_loss(policy, row, advantage, choices, 1 / fmaxf(shares.fresh_rows, 1), isv, deltas, totals);
+            }
+            Choices::each([&](int part, int choice) { out.store(FIRST_POLICY + choice, deltas[part]); });
+        }
+    } else {
+        sync_row();
+        out.clear();  // of what may be NaN
     }
-    if (lane == 0) {
+    if (leads) {
         row_totals[index] = totals;
         if (index < PRIORITIZED_ROWS) td_errors[index] = used ? target_value - taken_value : NOT_A_NUMBER;
     }

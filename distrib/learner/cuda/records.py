@@ -25,11 +25,12 @@ def like(dataclass: Any, number: type) -> Record:
     return record(**{field.name: number for field in fields(dataclass)})
 
 
-def row(actions: int) -> Record:
+def row(actions: int, dimensions: int) -> Record:
     """One row of a batch, without observations. `importance` is not yet normalised, and the return has `steps`."""
     floats = dict.fromkeys(("importance", "log_prob", "scaled_return", "discount"), np.float32)
     masks = {"legal": (np.bool_, (2, actions)), "gated": (np.bool_, (actions,))}
-    return record(row=np.int32, action=np.int32, **floats, label=np.uint8, steps=np.uint8, valid=np.bool_, **masks)
+    taken = np.int32, (dimensions,)
+    return record(row=np.int32, actions=taken, **floats, label=np.uint8, steps=np.uint8, valid=np.bool_, **masks)
 
 
 COUNTERS = like(backend.Counters, np.int64)
@@ -84,6 +85,8 @@ CONVOLUTION = record(
     first_part=np.int32,
 )
 
+DIMENSION = record(first=np.int32, count=np.int32, ordered=np.int32)  # of an action, among the head's columns
+
 # Up to 32 x 32 elements of one parameter tensor. Its gradient is left^T x right.
 TILE = record(
     left=np.int32,  # in Saved.halves, or -1 for a vector, whose left is all ones
@@ -115,6 +118,7 @@ STRUCTS = {
     "Saved": SAVED,
     "Layer": LAYER,
     "Convolution": CONVOLUTION,
+    "Dimension": DIMENSION,
     "Tile": TILE,
 }
 

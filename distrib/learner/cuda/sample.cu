@@ -50,7 +50,11 @@ extern "C" __global__ void sample(
     const int ahead = min(first + min(lane, N_STEP - 1), PAGE_STEPS - 1);
     const float reward = page.rewards[ahead];
     const float log_prob = page.log_probs[first];
-    const int action = page.actions[first];
+    const auto actions = Spread<DIMENSIONS>::of(
+        [&](int dimension) {
+            return float(reinterpret_cast<const int*>(page.actions)[first * DIMENSIONS + dimension]);
+        },
+        0);
     const unsigned ends = __ballot_sync(ALL_LANES, page.terminated[ahead]);
     const unsigned counts = __ballot_sync(ALL_LANES, page.valid[ahead] && first + lane == ahead) & ~(ends << 1);
     const int taken = ~counts ? __ffs(~counts) - 1 : 32;
@@ -65,6 +69,10 @@ extern "C" __global__ void sample(
     const float scaled_return = lanes_sum(lane < taken ? reward * power : 0) * reward_scale;
 
     Row& out = batch[index];
+    // A row that is not valid may hold zeros, which are columns of the first dimension only.
+    actions.each([&](int part, int dimension) {
+        out.actions[dimension] = valid || DIMENSIONS == 1 ? int(actions[part]) : CHOICES[dimension].first;
+    });
 #if TRADING  // otherwise these stay 0
     for (int choice = lane; choice < ACTIONS; choice += 32) out.gated[choice] = page.gated[first][choice] && valid;
     if (lane == 0) out.label = page.labels[first];
@@ -82,7 +90,6 @@ extern "C" __global__ void sample(
     }
     if (lane == 0) {
         out.row = row;
-        out.action = action;
         out.steps = taken;
         out.valid = valid;
         out.importance = valid && priority > 0 ? __powf(priority, -beta) : 0;

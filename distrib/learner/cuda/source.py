@@ -69,6 +69,12 @@ def _header(shapes: Shapes, layout: Layout) -> Iterator[str]:
         "CONVOLUTION_DEPTH": len(layout.convolutions),
         "DEPTH": len(network.hidden),
         "ACTIONS": network.actions,
+        "DIMENSIONS": len(network.choices),
+        "WIDEST": network.choices.widest,
+        "ANY_ORDERED": int(any(network.ordered)),
+        "POLICY_HEAD": int(network.has_policy_head),
+        "ROW_WARPS": layout.row_warps,
+        "LOSS_THREADS": layout.loss_threads,
         "ATOMS": network.atoms,
         "FORECAST_BINS": network.forecast_bins,
         "PAGE_STEPS": shapes.page_format.steps,
@@ -122,9 +128,13 @@ def _header(shapes: Shapes, layout: Layout) -> Iterator[str]:
     yield from (f"constexpr int {name} = {number};" for name, number in integers.items())
     yield from (f"constexpr float {name} = {float(number)!r}f;" for name, number in floats.items())
     yield f"namespace at {{ enum : int {{ {', '.join(f'{slot.name} = {slot.index}' for slot in isv.SLOTS)} }}; }}"
-    structs = {"Page": page_format.dtype, "Row": records.row(network.actions), **records.STRUCTS}
+    structs = {"Page": page_format.dtype, "Row": records.row(network.actions, len(network.choices)), **records.STRUCTS}
     yield from (struct(name, record) for name, record in structs.items())
-    for name, table in (("Layer LAYERS", layout.layers), ("Convolution CONVOLUTIONS", layout.convolutions)):
+    for name, table in (
+        ("Layer LAYERS", layout.layers),
+        ("Convolution CONVOLUTIONS", layout.convolutions),
+        ("Dimension CHOICES", layout.dimensions),
+    ):
         if rows := ", ".join(f"{{{', '.join(map(str, row))}}}" for row in table.tolist()):
             yield f"__device__ constexpr {name}[] = {{{rows}}};"
 

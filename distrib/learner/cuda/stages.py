@@ -88,7 +88,7 @@ class Stages:
         self.transposed = new(np.float16, layout.weights.size)
         self.tiles = new(records.TILE, len(layout.tiles))
 
-        self.batch = new(records.row(network.actions), rows)
+        self.batch = new(records.row(network.actions, len(network.choices)), rows)
         self.inputs, self.input_scales = new(np.float16, layout.inputs.size), new(np.float32, 2 * rows)
         self.logits = new(np.float32, 3 * rows * layout.output_columns)
         self.values = new(np.float32, 2 * rows * network.actions)
@@ -175,9 +175,11 @@ class Stages:
 
     def loss(self) -> None:
         read = self.batch, self.logits, self.values, self.shares, self.isv, self.counters
-        self._launch_warps(
+        threads = self.layout.loss_threads
+        self._launch(
             "loss",
-            self._shapes.batch + 1,
+            -(-32 * self.layout.row_warps * (self._shapes.batch + 1) // threads),
+            threads,
             *read,
             self.saved,
             self.errors,

@@ -13,6 +13,7 @@ from matplotlib.image import imsave
 from numpy.typing import NDArray
 
 from distrib.model.argmax import Mask
+from distrib.model.memory import as_seen
 from distrib.model.network import Floats
 from distrib.model.policy import Policy
 from distrib.monitoring.report import charts
@@ -32,7 +33,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Belief:
-    """Each action's distribution of returns at one observation.
+    """Each action's distribution of returns at one observation, or each choice's in one dimension of the action.
 
     Returns are discounted, and in the environment's own units.
     """
@@ -41,15 +42,17 @@ class Belief:
     image: NDArray[Any] | None  # [planes, height, width], of the newest frame
     observation: Floats  # the inputs that are not pixels
     returns: Floats  # [actions, atoms]
-    actions: NDArray[np.intp]  # the legal ones, best first, as the environment numbers them
+    actions: Floats  # the legal ones, best first, as the environment is given them
     mass: Floats  # [actions, atoms]
+    dimension: str  # its name
 
     @property
     def caption(self) -> str:
         shown = ", ".join(f"{value:.3g}" for value in self.observation[:_MOST_INPUTS])
         more = ", …" if len(self.observation) > _MOST_INPUTS else ""
         best = f" The best {_MOST_ACTIONS} of {len(self.actions)} legal actions are shown."
-        return (f"Inputs: {shown}{more}." if shown else "") + (best if len(self.actions) > _MOST_ACTIONS else "")
+        which = f" The choices are those of {self.dimension}." * (self.dimension != "action")
+        return (f"Inputs: {shown}{more}." if shown else "") + which + best * (len(self.actions) > _MOST_ACTIONS)
 
     def picture(self) -> str:
         """The image as a data URL.
@@ -74,7 +77,8 @@ class Belief:
             span = slice(max(visible[0] - 2, 0), visible[-1] + 3)
             by_action = np.argsort(self.actions[: len(shown)])  # an action keeps its colour between charts
             for place, colour in zip(by_action, charts.COLOURS, strict=False):
-                action, mass, returns = self.actions[place], shown[place], self.returns[place]
+                level, mass, returns = self.actions[place], shown[place], self.returns[place]
+                action = f"{level:.0f}" if level.is_integer() else f"{level:.3g}"
                 mean = float(mass @ returns)
                 label = f"action {action}: {number(mean)}" if len(shown) < 4 else f"{action}: {number(mean)}"
                 axes.step(returns[span], mass[span], where="mid", color=colour, label=label)
@@ -89,27 +93,30 @@ class Belief:
 def beliefs(sample: Sample) -> list[Belief]:
     """The policy's beliefs at a typical observation, and at the one where the choice matters most.
 
-    The list is empty if the sample has no row with a legal action and finite values.
+    Of an action with several dimensions, each shows the one that matters most there. The list is empty if the sample
+    has no row with a legal action and finite values.
     """
-    network = sample.policy._network
+    network, spaces = sample.policy._network, sample.policy._spaces
+    space, image = spaces.action_space, as_seen(spaces).image
     returns, mass = sample.policy._beliefs(sample.inputs, sample.legal)
     values = (returns * mass).sum(axis=-1)
-    best = np.where(sample.legal, values, -np.inf).max(axis=1)
-    worst = np.where(sample.legal, values, np.inf).min(axis=1)
-    rows = np.flatnonzero(np.isfinite(best - worst))
+    legal = sample.legal @ space.members.T if space.joint else sample.legal
+    best = np.maximum.reduceat(np.where(legal, values, -np.inf), space.dimensions.firsts, axis=1)
+    stakes = best - np.minimum.reduceat(np.where(legal, values, np.inf), space.dimensions.firsts, axis=1)
+    rows = np.flatnonzero(np.isfinite(stakes).all(axis=1))
     if not len(rows):
         return []
     chosen = {
-        rows[(best - worst)[rows].argmax()]: "Where the choice matters most",
-        rows[best[rows].argsort()[len(rows) // 2]]: "A typical observation",
+        rows[stakes[rows].max(axis=1).argmax()]: "Where the choice matters most",
+        rows[best[rows].mean(axis=1).argsort()[len(rows) // 2]]: "A typical observation",
     }
     found = []
     for row, title in reversed(chosen.items()):
-        legal = np.flatnonzero(sample.legal[row])
-        ranked = legal[np.argsort(-values[row, legal], kind="stable")]
-        actions = ranked + sample.policy._spaces.first_action
+        dimension = stakes[row].argmax()
+        own = np.flatnonzero(legal[row] & (space.dimensions.dimension_of == dimension))
+        ranked = own[np.argsort(-values[row, own], kind="stable")]
         pixels, others = np.split(sample.inputs[row], [network.pixels])
-        image = sample.policy._spaces.image
         frame = pixels.reshape(image.stack, -1, image.height, image.width)[-1] if image else None
-        found.append(Belief(title, frame, others, returns[row, ranked], actions, mass[row, ranked]))
+        shown = returns[row, ranked], space.levels[ranked], mass[row, ranked]
+        found.append(Belief(title, frame, others, *shown, space.names[dimension]))
     return found

@@ -1,0 +1,45 @@
+"""What a new run takes from the kind of its action space, and the spaces that its settings ask for."""
+
+from dataclasses import replace
+from typing import Any
+
+from distrib.envs.controls import with_bins
+from distrib.envs.environment import Environment
+from distrib.errors import DistribError
+from distrib.model.memory import memory_for
+from distrib.settings import Settings
+
+_FOR_A_BOX: dict[str, Any] = {
+    "hidden": (256, 256),
+    "batch": 256,
+    "replay_ratio": 32,
+    "reward_scale_headroom": 1.25,
+}
+
+
+def spaces_as_set(environment: Environment, settings: Settings) -> Environment:
+    """The environment with the grid of actions and the memory that the settings ask for."""
+    spaces = environment.spaces
+    if settings.action_bins:
+        if not spaces.action_space.ordered.any():
+            raise DistribError(f"'action_bins' is for a Box of actions, and {environment.name} has none.")
+        spaces = spaces.with_actions(with_bins(spaces.action_space, settings.action_bins))
+    if settings.memory:
+        if environment.bounds_seen is None:
+            raise DistribError("A market takes no 'memory': its observations hold their own history.")
+        spaces = replace(spaces, memory=memory_for(spaces, *environment.bounds_seen))
+    return environment if spaces is environment.spaces else environment.encoded_as(spaces)
+
+
+def with_defaults(settings: Settings, environment: Environment) -> Settings:
+    """Fills in the settings that the user has not given, and whose defaults depend on the action space."""
+    space = environment.spaces.action_space
+    if space.is_discrete:
+        return settings
+    given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
+    if settings.eval_head != "q" or ("policy_share" in given and settings.policy_share):
+        raise DistribError("Only a Discrete action space has a policy head, for 'eval_head' or 'policy_share' to use.")
+    defaults = {"policy_share": 0.0, **(_FOR_A_BOX if space.ordered.any() else {})}
+    if environment.spaces.image:
+        defaults.pop("hidden", None)
+    return settings.model_copy(update={name: value for name, value in defaults.items() if name not in given})
