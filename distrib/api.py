@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import warnings
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from distrib.actors.evaluation import Evaluation
 from distrib.errors import DistribError
+from distrib.files import writing
 from distrib.model.policy import Policy
 from distrib.run.callback import Callback, is_in_a_callback
 from distrib.settings import Settings, resolve
@@ -51,8 +53,14 @@ def train(
     from distrib.playing import policy_in
     from distrib.run import session, side_by_side
 
+    if settings is not None and not isinstance(settings, Settings):
+        raise DistribError(
+            f"After the environment comes a distrib.Settings, not {_kind(settings)}. "
+            "Settings can also be keywords, as in train(env, steps=50_000)."
+        )
     resolved: Settings = resolve({**(settings.model_dump(exclude_unset=True) if settings else {}), **changes})
     _check_callback(callback)
+    _check_arguments(env_kwargs, eval_env_kwargs)
     policy = None if init_from is None else policy_in(_source(init_from))
     environment = find(env, arguments=env_kwargs)
     if eval_env is None and eval_env_kwargs:
@@ -84,6 +92,7 @@ def resume(
     from distrib.storage.folder import RunFolder
 
     _check_callback(callback)
+    _check_arguments(env_kwargs, eval_env_kwargs)
     folder = RunFolder(_path(run))
     seeds = folder.seeds()
     description = (seeds[0] if seeds else folder.first_run()).description()
@@ -125,6 +134,10 @@ def evaluate(
     """
     from distrib.playing import evaluated
 
+    _check_arguments(env_kwargs)
+    if seed is None:
+        raise DistribError("'seed' must be a whole number. Give another one for other episodes.")
+    video = None if video is None else _file(video, "video")
     evaluation, notices = evaluated(_source(run_or_policy), env, episodes, env_kwargs, seed, final, max_steps, video)
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
@@ -143,7 +156,10 @@ def export(run_or_policy: Run | Policy, path: str | os.PathLike[str], *, final: 
     from distrib.model.export import export_onnx
     from distrib.playing import policy_in
 
-    return export_onnx(policy_in(_source(run_or_policy), final), Path(path))
+    policy = policy_in(_source(run_or_policy), final)
+    with writing(file := _file(path, "path")):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    return export_onnx(policy, file)
 
 
 def report(
@@ -152,12 +168,12 @@ def report(
     """Writes one HTML page: on how a run went, or on how several runs or seeds compare.
 
     out: by default report.html in the run's folder, or comparison.html beside the first of several.
-    env: where to film the agent, if the run cannot make its own environment again.
+    env: where to film the agent, if the run cannot make its own environment again. Of several, the best is filmed.
     tensorboard: also writes each run's TensorBoard logs, to its folder `tensorboard`.
     """
     from distrib.reporting import report_on
 
-    return report_on([_path(run) for run in runs], None if out is None else Path(out), env, tensorboard)
+    return report_on([_path(run) for run in runs], None if out is None else _file(out, "out"), env, tensorboard)
 
 
 def retune(run: Run, /, **changes: Any) -> None:
@@ -172,9 +188,17 @@ def retune(run: Run, /, **changes: Any) -> None:
 
 
 def _path(run: Run) -> Path:
-    if not isinstance(run, str | os.PathLike | Summary):
-        raise DistribError(f"Give a run's folder, or the summary that `train` returned, not a {type(run).__name__}.")
-    return run.run if isinstance(run, Summary) else Path(run)
+    if not isinstance(run, str | os.PathLike):
+        raise DistribError(f"Give a run's folder, or the summary that `train` returned, not {_kind(run)}.")
+    return Path(run).expanduser()
+
+
+def _file(path: str | os.PathLike[str], keyword: str) -> Path:
+    from distrib.storage.folder import lasting
+
+    if not isinstance(path, str | os.PathLike):
+        raise DistribError(f"'{keyword}' is the name of a file to write, not {_kind(path)}.")
+    return lasting(Path(path))
 
 
 def _source(run_or_policy: Run | Policy) -> Path | Policy:
@@ -182,5 +206,27 @@ def _source(run_or_policy: Run | Policy) -> Path | Policy:
 
 
 def _check_callback(callback: Callback | None) -> None:
-    if callback is not None and not callable(callback):
-        raise DistribError(f"The callback must be a function of one argument, not a {type(callback).__name__}.")
+    """Refuses now what would otherwise fail, or do nothing, once the run is under way."""
+    if callback is None:
+        return
+    problem = "The callback must be a plain function of one argument, a distrib.Progress"
+    if not callable(callback):
+        raise DistribError(f"{problem}, not {_kind(callback)}.")
+    if inspect.iscoroutinefunction(callback) or inspect.isgeneratorfunction(callback):
+        raise DistribError(f"{problem}. Calling one with `async` or `yield` would not run it.")
+    try:
+        inspect.signature(callback).bind(None)
+    except ValueError:  # compiled code need not have a signature
+        return
+    except TypeError as error:
+        raise DistribError(f"{problem}: {error}.") from None
+
+
+def _check_arguments(*given: Arguments) -> None:
+    for arguments in given:
+        if arguments is not None and not isinstance(arguments, Mapping):
+            raise DistribError(f"An environment's arguments are a dict, as in {{'size': 5}}, not {_kind(arguments)}.")
+
+
+def _kind(value: object) -> str:
+    return f"a value of type {type(value).__name__}"

@@ -12,13 +12,18 @@ from distrib.monitoring.traces import MEASURE, Traces
 Columns = dict[str, NDArray[Any]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class History:
     """Three tables, each a dict of columns of one length, as `pandas.DataFrame` takes them. NaN marks no value."""
 
     episodes: Columns  # of training: `steps`, `return`, `length`, and each number in the last `info`, by its key
     evaluations: Columns  # `steps`, `mean_return`, `standard_error` and more, and each measure as `info/KEY`
     metrics: Columns  # `steps`, `seconds`, every gauge and slot of the ISV, and each measure as `info/KEY`
+
+    def __repr__(self) -> str:
+        """Gives each table's size, where its columns would fill many screens."""
+        sizes = (f"{name}: {len(table['steps']):,} rows of {len(table)} columns" for name, table in vars(self).items())
+        return f"History({', '.join(sizes)})"
 
 
 def history_of(episodes: Episodes, evaluations: Traces, metrics: Traces) -> History:

@@ -35,6 +35,10 @@ class Summary:
     seeds: "tuple[Summary, ...]" = ()
     eval_interval: tuple[float, float] | None = None
 
+    def __fspath__(self) -> str:
+        """A summary stands for its run's folder wherever a path is taken, as in `load_policy`."""
+        return str(self.run)
+
 
 def summary_file(summary: Summary) -> bytes:
     return json_file(_plain(summary))

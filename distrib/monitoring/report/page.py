@@ -10,6 +10,8 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from distrib.errors import DistribError
 from distrib.files import write_atomically, writing
 
+_BEGINNING = b"<!DOCTYPE html>"
+
 
 def write_page(path: Path, package: str, template: str, /, **content: Any) -> None:
     """Renders `template`, a file of `package`, to `path`. All content is escaped, except what `charts` has drawn."""
@@ -25,8 +27,15 @@ def write_page(path: Path, package: str, template: str, /, **content: Any) -> No
     with writing(path):
         if path.is_dir():
             raise DistribError(f"{path} is a folder. Give the name of a file to write.")
+        if path.is_file() and path.suffix.lower() not in (".html", ".htm") and not _may_be_replaced(path):
+            raise DistribError(f"{path} is there already, and is no page. Give a name that ends in .html.")
         path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, page.encode(errors="replace"))  # a folder's name need not be valid Unicode
+
+
+def _may_be_replaced(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return opened.read(len(_BEGINNING)) in (b"", _BEGINNING)
 
 
 def number(value: float | None) -> str:
