@@ -4,9 +4,9 @@ import hashlib
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from distrib.cluster.base import Cluster, Resources
 from distrib.cluster.portion import Portion
 from distrib.envs.environment import Environment
 from distrib.errors import DistribError
+from distrib.files import write_atomically
 from distrib.model.policy import Policy
 from distrib.monitoring.board import Board
 from distrib.monitoring.display import Display
@@ -24,6 +25,7 @@ from distrib.run.session import Session, attended, begun, closing_words, on_ray,
 from distrib.run.signals import Interrupted, StopRequest
 from distrib.settings import Settings, amended
 from distrib.storage.folder import RunFolder
+from distrib.storage.lines import read_lines
 from distrib.storage.summary import Outcome, Summary
 
 MOST_SEEDS = 200  # each holds a lock, and so an open file
@@ -45,7 +47,12 @@ def start(
     root.check_free()
     with ExitStack() as held:
         sessions = [held.enter_context(begun(root.seed(it.seed), environment, it, init_from)) for it in each]
-        summary = _Seeds(root, sessions, callback).run()
+        try:
+            summary = _Seeds(root, sessions, callback).run()
+        except Exception:
+            if any(line.get("steps") for session in sessions for line in read_lines(session.folder.metrics)):
+                held.close()  # as after a success, which keeps the seeds that have not begun, for `resume`
+            raise
     return _heard_out(sessions, summary)
 
 
@@ -53,8 +60,26 @@ def resume(root: RunFolder, changes: Mapping[str, Any], environment: Environment
     with ExitStack() as held:
         sessions = [held.enter_context(taken_up(folder, changes, environment)) for folder in root.seeds()]
         _check_port(sessions[0].settings, len(sessions))
-        root.summary.unlink(missing_ok=True)
-        return _heard_out(sessions, _Seeds(root, sessions, callback).run())
+        with _summary_withdrawn(root):
+            summary = _Seeds(root, sessions, callback).run()
+        return _heard_out(sessions, summary)
+
+
+@contextmanager
+def _summary_withdrawn(root: RunFolder) -> Iterator[None]:
+    """Takes the summary of all seeds away while they go on. It comes back if the resume is refused before any has."""
+
+    def summaries(folders: Sequence[RunFolder]) -> list[bytes | None]:
+        return [folder.summary.read_bytes() if folder.summary.exists() else None for folder in folders]
+
+    of_all, *of_seeds = summaries([root, *root.seeds()])
+    root.summary.unlink(missing_ok=True)
+    try:
+        yield
+    except Exception:
+        if of_all and summaries(root.seeds()) == of_seeds:
+            write_atomically(root.summary, of_all)
+        raise
 
 
 def runs_at_once(seeds: int, settings: Settings, resources: Resources) -> int:

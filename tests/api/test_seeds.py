@@ -1,3 +1,4 @@
+import itertools
 import json
 import signal
 import time
@@ -11,7 +12,7 @@ from distrib.cluster.portion import Portion
 from distrib.monitoring.scores import students_t
 from distrib.run.side_by_side import runs_at_once
 from tests import processes
-from tests.api.shop import SHOP, train
+from tests.api.shop import SHOP, Shop, train
 
 
 def test_each_seed_gets_the_weights_that_it_would_alone_and_the_mean_has_an_interval(tmp_path):
@@ -80,3 +81,23 @@ def test_students_t_matches_its_tables():
     assert [students_t(it) for it in (1, 4, 5, 9, 30, 1000)] == pytest.approx(
         [12.706, 2.776, 2.571, 2.262, 2.042, 1.962], rel=1e-3
     )
+
+
+def test_a_refused_resume_leaves_the_summary_of_the_seeds(tmp_path):
+    summary = train(SHOP, tmp_path, steps=300, seeds=2)
+    with pytest.raises(distrib.DistribError, match="already at 300 steps"):
+        distrib.resume(summary, steps=100)
+    assert json.loads((tmp_path / "summary.json").read_text())["steps"] == 600
+
+
+def test_seeds_that_a_failure_kept_from_starting_are_trained_by_resume(tmp_path):
+    taken = itertools.count()
+
+    class Wearing(Shop):
+        def step(self, action):
+            assert next(taken) < 2000, "worn out"
+            return super().step(action)
+
+    with pytest.raises(distrib.DistribError, match="worn out"):
+        train(Wearing, tmp_path, seeds=3, max_restarts=0, eval_every=0)
+    assert [seed.steps for seed in distrib.resume(tmp_path, env=Shop).seeds] == [3000] * 3
