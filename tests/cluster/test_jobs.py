@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -17,7 +16,9 @@ from tests.processes import (
     distrib,
     environment,
     events,
+    free_port,
     kill,
+    ray_on_loopback,
     started,
     summary,
     wait_for,
@@ -32,18 +33,8 @@ pytestmark = pytest.mark.slow
 @contextmanager
 def two_nodes(tmp_path, gpus=0, head_cpus=1, takes_jobs=True, **more_variables):
     home, log = tmp_path / "home", tmp_path / "cluster.log"
-    home.mkdir()
-    (home / "ray_bootstrap_config.yaml").write_text("{}")  # with the rest, this keeps Ray on loopback
-    variables = {
-        "HOME": str(home),
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
-    }
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = 0 if gpus or not takes_jobs else free.getsockname()[1]
+    variables = ray_on_loopback(home) | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    port = 0 if gpus or not takes_jobs else free_port()
     with started(
         [sys.executable, Path(__file__).with_name("two_nodes.py"), *map(str, (port, gpus, head_cpus))],
         log,
