@@ -9,6 +9,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 # cuda12 or cuda13 bring NVRTC as a wheel, so the host supplies only the driver.
+# Give several with commas, as in EXTRAS=cuda12,tensorboard,video.
 ARG EXTRAS=""
 COPY . /src
 RUN pip install --no-cache-dir "/src${EXTRAS:+[$EXTRAS]}" && rm -rf /src
