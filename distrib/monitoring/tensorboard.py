@@ -12,7 +12,7 @@ from distrib.errors import DistribError
 from distrib.files import writing
 from distrib.monitoring.traces import MEASURE, READINGS, Traces
 
-_FILE = "events.out.tfevents.distrib"  # TensorBoard reads files in the order of their names, so later ones add to this
+_FILE = "events.out.tfevents.distrib"
 _MOST_POINTS = 2000  # for each tag of a finished run; TensorBoard itself keeps 1,000 by default
 
 
@@ -28,7 +28,8 @@ def check_installed() -> None:
 class EventFile:
     """SummaryWriter is not used: it takes one scalar at a time, and a failed write stays in its thread."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, first_step: int) -> None:
+        """The file tells TensorBoard to forget the points that earlier ones have from `first_step` on."""
         check_installed()
         from tensorboardX.proto import event_pb2
         from tensorboardX.record_writer import RecordWriter
@@ -38,15 +39,13 @@ class EventFile:
         with writing(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._writer = RecordWriter(str(path))
-        self._write([event_pb2.Event(wall_time=time.time(), file_version="brain.Event:2")])
+        version = event_pb2.Event(wall_time=time.time(), file_version="brain.Event:2")
+        start = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+        self._write([version, event_pb2.Event(wall_time=time.time(), step=first_step, session_log=start)])
 
     @classmethod
     def going_on(cls, folder: Path, steps: int) -> "EventFile":
-        """A new file, which tells TensorBoard to forget the points that earlier ones have beyond `steps`."""
-        file = cls(folder / f"{_FILE}.{time.time_ns()}")
-        restart = file._messages.SessionLog(status=file._messages.SessionLog.START)
-        file._write([file._messages.Event(wall_time=time.time(), step=steps + 1, session_log=restart)])
-        return file
+        return cls(_next_file(folder), steps + 1)
 
     def add_metrics(self, traces: Traces) -> None:
         self._add(traces, _metric_tags() | {name: name for name in traces if name.startswith(MEASURE)})
@@ -76,19 +75,31 @@ class EventFile:
 
 
 def write_events(folder: Path, traces: Traces, evaluations: Traces) -> None:
-    """Writes a whole run as one file, in place of those that distrib has written there before."""
+    """Writes a whole run as one file, in place of those that distrib has written there before.
+
+    Those are emptied, and removed only the next time: a running TensorBoard reads no further once its file is gone.
+    """
     partial = folder / ".partial"
     with writing(folder):
+        earlier = list(folder.glob(f"{_FILE}*"))
         try:
-            file = EventFile(partial)
+            file = EventFile(partial, 0)
             file.add_metrics(traces)
             file.add_evaluations(evaluations)
             file.close()
-            partial.replace(folder / _FILE)
+            partial.replace(_next_file(folder))
         finally:
             partial.unlink(missing_ok=True)
-        for live in folder.glob(f"{_FILE}.*"):
-            live.unlink()
+        for path in earlier:
+            if path.stat().st_size:
+                path.write_bytes(b"")
+            else:
+                path.unlink()
+
+
+def _next_file(folder: Path) -> Path:
+    """TensorBoard reads files in the order of their names."""
+    return folder / f"{_FILE}.{time.time_ns()}"
 
 
 @cache
