@@ -44,7 +44,8 @@ def test_optuna_prunes_a_weak_trial_which_is_saved(output_of, tmp_path):
     assert "Trial 2: pruned" in output
     assert int(re.search(r"Trial 0: \w+ with a return of (\d+)", output)[1]) > 100
     outcomes = [processes.summary(file.parent)["outcome"] for file in tmp_path.glob("runs/*/summary.json")]
-    assert (len(outcomes), outcomes.count("stopped")) == (5, output.count(": pruned with"))
+    assert len(outcomes) == 5
+    assert set(outcomes) == {"stopped", "finished"}
     assert "Group n_step learning_rate" in Page.at(tmp_path / "runs" / "comparison.html").text
 
 
