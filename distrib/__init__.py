@@ -1,11 +1,12 @@
 """distrib: fast distributional reinforcement learning that sets its own hyperparameters.
 
-The names exported here, and the command line, are the public interface. Every submodule is private.
-Importing this package, or loading a policy, imports neither Ray nor CuPy.
+The names exported here, and the command line, are the public interface. Every submodule but `trading` is
+private. Importing this package, or loading a policy, imports neither Ray nor CuPy.
 """
 
+from distrib import trading
 from distrib.actors.evaluation import Evaluation
-from distrib.api import evaluate, export, history, report, resume, retune, train
+from distrib.api import doctor, evaluate, export, history, report, resume, retune, train
 from distrib.errors import DistribError
 from distrib.model.policy import Policy, load_policy
 from distrib.run.callback import Progress
@@ -21,6 +22,7 @@ __all__ = [
     "Progress",
     "Settings",
     "Summary",
+    "doctor",
     "evaluate",
     "export",
     "history",
@@ -28,5 +30,6 @@ __all__ = [
     "report",
     "resume",
     "retune",
+    "trading",
     "train",
 ]

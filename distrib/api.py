@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-import inspect
-import os
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from distrib import given
 from distrib.actors.evaluation import Evaluation
 from distrib.errors import DistribError
 from distrib.files import writing
+from distrib.given import Arguments, File, Run
 from distrib.model.policy import Policy
 from distrib.run.callback import Callback, is_in_a_callback
-from distrib.settings import Settings, resolve
+from distrib.settings import Settings
 from distrib.storage.summary import Summary
 from distrib.tables import History
 
 if TYPE_CHECKING:
+    from distrib.checks import Check
     from distrib.envs.environment import Given
-
-Run = str | os.PathLike[str] | Summary  # a run's folder, or what `train` returned
-Arguments = Mapping[str, Any] | None
 
 
 def train(
     env: Given,
-    settings: Settings | None = None,
+    settings: Settings | File | None = None,
     *,
     env_kwargs: Arguments = None,
     eval_env: Given | None = None,
@@ -37,7 +34,7 @@ def train(
     seeds: int | None = None,
     **changes: Any,
 ) -> Summary:
-    """Trains an agent. Other keywords are settings, and win over `settings`.
+    """Trains an agent. Other keywords are settings, and win over `settings`, which may be a TOML file.
 
     env: a Gymnasium id, `module:callable`, a function that makes an environment, or an instance. An instance runs in
         this process, is left open, and is evaluated only at the end unless there is an `eval_env`.
@@ -53,14 +50,9 @@ def train(
     from distrib.playing import policy_in
     from distrib.run import session, side_by_side
 
-    if settings is not None and not isinstance(settings, Settings):
-        raise DistribError(
-            f"After the environment comes a distrib.Settings, not {_kind(settings)}. "
-            "Settings can also be keywords, as in train(env, steps=50_000)."
-        )
-    resolved: Settings = resolve({**(settings.model_dump(exclude_unset=True) if settings else {}), **changes})
-    _check_callback(callback)
-    _check_arguments(env_kwargs, eval_env_kwargs)
+    resolved = given.settings(settings, changes, Settings)
+    given.check_callback(callback)
+    given.check_arguments(env_kwargs, eval_env_kwargs)
     policy = None if init_from is None else policy_in(_source(init_from))
     environment = find(env, arguments=env_kwargs)
     if eval_env is None and eval_env_kwargs:
@@ -91,9 +83,9 @@ def resume(
     from distrib.run import session, side_by_side
     from distrib.storage.folder import RunFolder
 
-    _check_callback(callback)
-    _check_arguments(env_kwargs, eval_env_kwargs)
-    folder = RunFolder(_path(run))
+    given.check_callback(callback)
+    given.check_arguments(env_kwargs, eval_env_kwargs)
+    folder = RunFolder(given.run(run))
     seeds = folder.seeds()
     description = (seeds[0] if seeds else folder.first_run()).description()
     if description.recipe is not None:
@@ -122,7 +114,7 @@ def evaluate(
     seed: int = 0,
     final: bool = False,
     max_steps: int | None = None,
-    video: str | os.PathLike[str] | None = None,
+    video: File | None = None,
 ) -> Evaluation:
     """Plays a run's best policy, the policy in a file, or a policy, greedily.
 
@@ -134,10 +126,10 @@ def evaluate(
     """
     from distrib.playing import evaluated
 
-    _check_arguments(env_kwargs)
+    given.check_arguments(env_kwargs)
     if seed is None:
         raise DistribError("'seed' must be a whole number. Give another one for other episodes.")
-    video = None if video is None else _file(video, "video")
+    video = None if video is None else given.file_to_write(video, "video")
     evaluation, notices = evaluated(_source(run_or_policy), env, episodes, env_kwargs, seed, final, max_steps, video)
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
@@ -148,23 +140,21 @@ def history(run: Run) -> History:
     """The training episodes, the evaluations and the metrics of a run, which may still be going."""
     from distrib.reporting import read_history
 
-    return read_history(_path(run))
+    return read_history(given.run(run))
 
 
-def export(run_or_policy: Run | Policy, path: str | os.PathLike[str], *, final: bool = False) -> Path:
+def export(run_or_policy: Run | Policy, path: File, *, final: bool = False) -> Path:
     """Writes a run's best or `final` policy, or a policy, as an ONNX model that takes raw observations."""
     from distrib.model.export import export_onnx
     from distrib.playing import policy_in
 
     policy = policy_in(_source(run_or_policy), final)
-    with writing(file := _file(path, "path")):
+    with writing(file := given.file_to_write(path, "path")):
         file.parent.mkdir(parents=True, exist_ok=True)
     return export_onnx(policy, file)
 
 
-def report(
-    *runs: Run, out: str | os.PathLike[str] | None = None, env: Given | None = None, tensorboard: bool = False
-) -> Path:
+def report(*runs: Run, out: File | None = None, env: Given | None = None, tensorboard: bool = False) -> Path:
     """Writes one HTML page: on how a run went, or on how several runs or seeds compare.
 
     out: by default report.html in the run's folder, or comparison.html beside the first of several.
@@ -173,7 +163,8 @@ def report(
     """
     from distrib.reporting import report_on
 
-    return report_on([_path(run) for run in runs], None if out is None else _file(out, "out"), env, tensorboard)
+    page = None if out is None else given.file_to_write(out, "out")
+    return report_on([given.run(run) for run in runs], page, env, tensorboard)
 
 
 def retune(run: Run, /, **changes: Any) -> None:
@@ -184,49 +175,15 @@ def retune(run: Run, /, **changes: Any) -> None:
 
     if is_in_a_callback.get():
         raise DistribError("A run waits for its callback, so it cannot answer `retune` from there. Use a thread.")
-    requests.ask(RunFolder(_path(run)), changes, Reminder(Display(0, quiet=False), "the run to answer").tick)
+    requests.ask(RunFolder(given.run(run)), changes, Reminder(Display(0, quiet=False), "the run to answer").tick)
 
 
-def _path(run: Run) -> Path:
-    if not isinstance(run, str | os.PathLike):
-        raise DistribError(f"Give a run's folder, or the summary that `train` returned, not {_kind(run)}.")
-    return Path(run).expanduser()
+def doctor() -> list[Check]:
+    """Tries training on this machine. Each check has a `name`, a `detail`, and a `verdict`: ok, note or FAIL."""
+    from distrib.checks import checks
 
-
-def _file(path: str | os.PathLike[str], keyword: str) -> Path:
-    from distrib.storage.folder import lasting
-
-    if not isinstance(path, str | os.PathLike):
-        raise DistribError(f"'{keyword}' is the name of a file to write, not {_kind(path)}.")
-    return lasting(Path(path))
+    return list(checks())
 
 
 def _source(run_or_policy: Run | Policy) -> Path | Policy:
-    return run_or_policy if isinstance(run_or_policy, Policy) else _path(run_or_policy)
-
-
-def _check_callback(callback: Callback | None) -> None:
-    """Refuses now what would otherwise fail, or do nothing, once the run is under way."""
-    if callback is None:
-        return
-    problem = "The callback must be a plain function of one argument, a distrib.Progress"
-    if not callable(callback):
-        raise DistribError(f"{problem}, not {_kind(callback)}.")
-    if inspect.iscoroutinefunction(callback) or inspect.isgeneratorfunction(callback):
-        raise DistribError(f"{problem}. Calling one with `async` or `yield` would not run it.")
-    try:
-        inspect.signature(callback).bind(None)
-    except ValueError:  # compiled code need not have a signature
-        return
-    except TypeError as error:
-        raise DistribError(f"{problem}: {error}.") from None
-
-
-def _check_arguments(*given: Arguments) -> None:
-    for arguments in given:
-        if arguments is not None and not isinstance(arguments, Mapping):
-            raise DistribError(f"An environment's arguments are a dict, as in {{'size': 5}}, not {_kind(arguments)}.")
-
-
-def _kind(value: object) -> str:
-    return f"a value of type {type(value).__name__}"
+    return run_or_policy if isinstance(run_or_policy, Policy) else given.run(run_or_policy)

@@ -3,12 +3,12 @@
 import json
 import shlex
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from distrib import trading
 from distrib.cli.options import (
     Actors,
     AsJson,
@@ -25,7 +25,7 @@ from distrib.cli.options import (
 )
 from distrib.errors import DistribError
 from distrib.market.settings import MarketSettings
-from distrib.settings import checked, resolve
+from distrib.settings import resolve
 
 app = typer.Typer(help="Trade on order-book files.", no_args_is_help=True)
 
@@ -69,10 +69,7 @@ _READING = (
 
 @app.callback()
 def _needs_its_extra() -> None:
-    if not (find_spec("pyarrow") and find_spec("databento_dbn")):
-        raise DistribError(
-            "The market commands need PyArrow and databento-dbn. In the checkout, run: pip install '.[market]'"
-        )
+    trading.check_installed()
 
 
 @app.command()
@@ -101,16 +98,16 @@ def inspect(
 @app.command()
 def synth(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A new .parquet, .csv, .csv.gz or .csv.zst file.")],
-    rows: Annotated[int, typer.Option(min=1, max=20_000_000, metavar="N", help="Books, about ten a second.")] = 100_000,
+    rows: Annotated[
+        int, typer.Option(min=1, max=trading.MOST_ROWS, metavar="N", help="Books, about ten a second.")
+    ] = 100_000,
     edge: Annotated[
         float, typer.Option(min=0, max=1, metavar="X", help="0 is a random walk, and 1 a clear signal.")
     ] = 1,
     seed: Annotated[int, typer.Option(min=0, metavar="S")] = 0,
 ) -> None:
     """Make up order books, with or without a planted signal."""
-    from distrib.market.synth import synthetic_books, write_books
-
-    write_books(synthetic_books(rows, edge, seed), file)
+    trading.synth(file, rows, edge=edge, seed=seed)
     print(f"Wrote {rows:,} books with an edge of {edge:g} to {file}")
 
 
@@ -127,23 +124,8 @@ def train(
     price_scale: PriceScale = None, levels: Levels = None, one_instrument: OneInstrument = False,
 ) -> None:  # fmt: skip
     """Train on the first 70% of the books, and pick a policy on the next 15%."""
-    from distrib.market import study
-    from distrib.market.readers import ReadOptions, read_books
-
-    settings, options = (
-        resolve(given(context, MarketSettings), config, MarketSettings),
-        ReadOptions(**_read_options(context)),
-    )
-    loaded = read_books(files, options)
-    notes = [
-        *loaded.notes,
-        *[f"{loaded.skipped_rows:,} malformed rows were skipped."] * bool(loaded.skipped_rows),
-    ]
-    if settings.fee_bps is None and settings.fee_per_lot is None:
-        notes.append("No fees were given, so training takes them as zero. State them with --fee-bps or --fee-per-lot.")
-    for note in notes:
-        print(note, file=sys.stderr)
-    run = study.train(loaded, options, settings)
+    settings = resolve(given(context, MarketSettings), config, MarketSettings)
+    run = trading.train(files, settings, reading=_read_options(context))
     if not settings.quiet:
         print(f"For the verdict, run: distrib market backtest {shlex.quote(str(run))}", file=sys.stderr)
 
@@ -158,12 +140,8 @@ def backtest(
     price_scale: PriceScale = None, levels: Levels = None, one_instrument: OneInstrument = False,
 ) -> None:  # fmt: skip
     """Play the last 15% of the books, or other files, and give a verdict."""
-    from distrib.market.backtest import backtest
-    from distrib.storage.folder import RunFolder
-
-    fees = given(context, MarketSettings)
-    checked(fees, MarketSettings)
-    result = backtest(RunFolder(run), files or [], _read_options(context), fees)
+    reading = _read_options(context)
+    result = trading.backtest(run, files or [], reading=reading, fee_bps=fee_bps, fee_per_lot=fee_per_lot)
     print(json.dumps(result) if as_json else _as_text(result))
 
 

@@ -194,7 +194,7 @@ def report(
 @app.command()
 def doctor() -> None:
     """Check that this machine can train, and say on what."""
-    from distrib.cli.doctor import checks
+    from distrib.checks import checks
 
     failed = False
     for check in checks():

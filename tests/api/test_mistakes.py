@@ -20,6 +20,8 @@ async def waiting(progress):
     ("arguments", "message"),
     [
         ({"settings": 10_000}, "steps=50_000"),
+        ({"settings": "MlpPolicy"}, "a distrib.Settings or the name of a .toml file"),
+        ({"settings": "absent.toml"}, "Cannot read absent.toml"),
         ({"settings": Shop()}, "not a value of type Shop"),
         ({"callback": [print]}, "function of one argument"),
         ({"callback": lambda own, others: True}, "missing a required argument: 'others'"),
