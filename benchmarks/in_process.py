@@ -28,6 +28,7 @@ class InProcessRun:
         shards: Sequence[Link] | None = None,
         worker: Callable[[Callable[[], Any]], Link] = LocalWorker,
     ) -> None:
+        self.environment = environment
         self.plan = plan
         self.actors = [
             worker(

@@ -8,6 +8,7 @@ from gymnasium.wrappers import FlattenObservation, TimeLimit
 from distrib import DistribError
 from distrib.envs.environment import find
 from distrib.envs.masks import stacked
+from distrib.model.actions import ActionSpace
 from distrib.model.export import export_onnx
 from tests.local_run import LocalRun, evaluated
 
@@ -129,4 +130,4 @@ def test_the_mask_under_a_wrapper_that_changes_the_actions_is_not_taken_for_the_
 
 
 def test_an_environment_that_gives_no_mask_in_a_step_allows_everything():
-    assert stacked([[1, 0, 1], None], 3).tolist() == [[1, 0, 1], [1, 1, 1]]
+    assert stacked([[1, 0, 1], None], ActionSpace.discrete(3, 0)).tolist() == [[1, 0, 1], [1, 1, 1]]

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -9,18 +8,15 @@ import onnxruntime
 import pytest
 import safetensors.numpy
 
-from distrib import DistribError, Policy, Settings, load_policy
-from distrib.envs.environment import find
+from distrib import DistribError, load_policy
 from distrib.model.argmax import softmax, support
 from distrib.model.export import export_onnx
 from distrib.model.gaps import gap_penalties
 from distrib.model.policy import save_policy
-from distrib.model.snapshot import Snapshot
 from distrib.monitoring.report.distributions import Sample, beliefs
-from distrib.run.networks import network_for
 from tests import toys
-from tests.builders import any_scales, make_shapes, make_state
 from tests.local_run import LocalRun
+from tests.model.stages import leaf, untrained
 from tests.processes import environment
 
 ENVS = {
@@ -37,21 +33,6 @@ ENVS = {
     "frames": lambda: gym.wrappers.FrameStackObservation(toys.Spot((47, 58, 2)), 2),
     "picture and numbers": toys.spot_and_numbers,
 }
-
-
-def untrained(make, head="q"):
-    spaces = find(make).spaces
-    shapes = replace(make_shapes(), network=network_for(spaces, Settings(hidden=(32, 32), atoms=11)))
-    state = make_state(shapes, seed=3, v_min=-2, v_max=5)
-    parameters = shapes.network.parameters(state.weights)
-    parameters.torso[0].weight[:] *= 5  # so that the action depends on the observation
-    return Policy(spaces, shapes.network, Snapshot(state.weights, state.isv, any_scales(spaces.first_scales())), head)
-
-
-def leaf(observation, path):
-    for key in path:
-        observation = observation[key]
-    return observation
 
 
 @pytest.mark.parametrize("head", ["q", "policy"])
