@@ -50,6 +50,7 @@ def train(
     from distrib.playing import policy_in
     from distrib.run import session, side_by_side
 
+    given.check_keywords(changes, train)
     resolved = given.settings(settings, changes, Settings)
     given.check_callback(callback)
     given.check_arguments(env_kwargs, eval_env_kwargs)
@@ -83,6 +84,7 @@ def resume(
     from distrib.run import session, side_by_side
     from distrib.storage.folder import RunFolder
 
+    given.check_keywords(changes, resume)
     given.check_callback(callback)
     given.check_arguments(env_kwargs, eval_env_kwargs)
     folder = RunFolder(given.run(run))

@@ -2,11 +2,11 @@
 
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from distrib.errors import DistribError
+from distrib.errors import DistribError, suggestion
 from distrib.run.callback import Callback
 from distrib.settings import Kind, Settings, resolve
 from distrib.storage.summary import Summary
@@ -14,6 +14,29 @@ from distrib.storage.summary import Summary
 File = str | os.PathLike[str]
 Run = File | Summary  # a run's folder, or what `train` returned
 Arguments = Mapping[str, Any] | None
+
+_STABLE_BASELINES_NAMES = {
+    "total_timesteps": "steps",
+    "batch_size": "batch",
+    "buffer_size": "capacity",
+    "net_arch": "hidden",
+    "policy_kwargs": "hidden",
+    "eval_freq": "eval_every",
+    "n_eval_episodes": "eval_episodes",
+    "tensorboard_log": "tensorboard",
+    "verbose": "quiet",
+    "progress_bar": "quiet",
+}
+
+
+def check_keywords(names: Iterable[str], function: Callable[..., object]) -> None:
+    """Names the cure for another library's keyword, or a misspelt one of `function`. The rest are taken as settings."""
+    own = [it.name for it in inspect.signature(function).parameters.values() if it.kind is it.KEYWORD_ONLY]
+    for name in names:
+        if name in _STABLE_BASELINES_NAMES:
+            raise DistribError(f"Unknown setting '{name}'. Its counterpart here is '{_STABLE_BASELINES_NAMES[name]}'.")
+        if name not in Settings.model_fields and (hint := suggestion(name, own, 0.9)):
+            raise DistribError(f"Unknown keyword '{name}'.{hint}")
 
 
 def settings(base: Settings | File | None, changes: Mapping[str, Any], of_kind: type[Kind]) -> Kind:

@@ -202,6 +202,8 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     path = Path(path)
     file = path / BEST_FILE if path.is_dir() else path
     if not file.is_file():
+        if inner := min(path.glob(f"*/{BEST_FILE}"), default=None):
+            raise DistribError(f"{path} is a folder of runs. Give one of them, such as {inner.parent}.")
         raise DistribError(f"{path} holds no policy yet." if path.is_dir() else f"{path} does not exist.")
     try:
         with safetensors.safe_open(file, "numpy") as opened:

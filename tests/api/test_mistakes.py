@@ -23,6 +23,8 @@ async def waiting(progress):
         ({"settings": "MlpPolicy"}, "a distrib.Settings or the name of a .toml file"),
         ({"settings": "absent.toml"}, "Cannot read absent.toml"),
         ({"settings": Shop()}, "not a value of type Shop"),
+        ({"total_timesteps": 5}, "Its counterpart here is 'steps'"),
+        ({"callbacks": [print]}, "Did you mean 'callback'"),
         ({"callback": [print]}, "function of one argument"),
         ({"callback": lambda own, others: True}, "missing a required argument: 'others'"),
         ({"callback": waiting}, "would not run it"),
@@ -42,6 +44,7 @@ def test_a_mistaken_call_is_refused_before_the_run_begins(tmp_path, arguments, m
         (distrib.evaluate, {"video": True}, "name of a file"),
         (distrib.evaluate, {"seed": None}, "whole number"),
         (distrib.resume, {"env_kwargs": ["days"]}, "are a dict"),
+        (distrib.resume, {"env_kwarg": {}}, "Did you mean 'env_kwargs'"),
         (distrib.export, {"path": None}, "name of a file"),
         (distrib.report, {"out": 1}, "name of a file"),
     ],
@@ -49,6 +52,11 @@ def test_a_mistaken_call_is_refused_before_the_run_begins(tmp_path, arguments, m
 def test_a_mistaken_call_on_a_run_gets_a_message(run, function, arguments, message):
     with pytest.raises(DistribError, match=message):
         function(run, **arguments)
+
+
+def test_a_folder_of_seeds_has_no_one_policy(tmp_path):
+    with pytest.raises(DistribError, match=r"Give one of them, such as .*seed-0"):
+        distrib.load_policy(train(SHOP, tmp_path, steps=100, seeds=2))
 
 
 def test_a_report_replaces_only_a_page(run, tmp_path):
