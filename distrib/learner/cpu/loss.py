@@ -212,6 +212,11 @@ def _target(choices: Choices, batch: Batch, passes: Passes, atom_values: Floats,
     best = each, choices.columns(places).ravel()
     next_mass = choices.mean(softmax(passes.target_logits[best]))
     penalties = choices.merge(gap_penalties(choices.split(passes.values), legal, isv))[each, batch.actions.ravel()]
+    if len(choices) > 1:
+        own = choices.split(passes.values)
+        gaps = choices.merge(np.where(legal, own, -np.inf).max(axis=1, keepdims=True) - own)[each, batch.actions.ravel()]
+        true = gaps - penalties
+        penalties = penalties - isv[at.x_backfit] * (choices.each(choices.mean(true)) * len(choices) - true)
     returns, discounts = choices.each(batch.returns) - penalties, choices.each(batch.discounts)
     moved = project(choices.each(next_mass), returns, discounts, isv[at.v_min], isv[at.v_max])
     gaps = np.abs(choices.mean(passes.next_values[best]) - expected_values(next_mass, atom_values))
