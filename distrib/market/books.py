@@ -44,6 +44,9 @@ class Books:
     def has_sizes(self) -> bool:
         return not (np.isinf(self.bid_sizes[:, 0]).any() or np.isinf(self.ask_sizes[:, 0]).any())
 
+    def mids(self) -> NDArray[np.float64]:
+        return (self.bid_prices[:, 0] + self.ask_prices[:, 0]) / 2
+
     def tradable(self) -> NDArray[np.bool_]:
         """Marks the rows where the best bid is below the best ask, trading is not halted, and no feature is NaN."""
         return (self.bid_prices[:, 0] < self.ask_prices[:, 0]) & ~self.halted & ~np.isnan(self.features).any(axis=1)
@@ -52,7 +55,7 @@ class Books:
         """The first row of each contract after the first."""
         return np.flatnonzero(np.diff(self.contracts)) + 1
 
-    def rows(self, span: slice) -> "Books":
+    def rows(self, span: slice | NDArray[np.intp]) -> "Books":
         return replace(self, **{field.name: getattr(self, field.name)[span] for field in fields(self)})
 
     def best_levels(self, levels: int) -> "Books":

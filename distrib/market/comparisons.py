@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from distrib.isv import at
+from distrib.market.accounts import ACCOUNT_FEATURES
 from distrib.market.books import Books
 from distrib.market.play import Ledger, Trader, agent, buy_and_hold, play
-from distrib.market.simulator import ACCOUNT_FEATURES
 from distrib.market.splits import Market
 from distrib.market.tape import Tape
 from distrib.model.gates import POSITION_INPUT

@@ -14,15 +14,18 @@ from distrib.envs.describe import describe
 from distrib.envs.environment import Environment
 from distrib.envs.vectors import Vector
 from distrib.learner.devices import cuda_device
+from distrib.market.accounts import ACCOUNT_FEATURES
 from distrib.market.device.rollouts import DeviceRollouts
 from distrib.market.gate import TradingGate
 from distrib.market.play import agent, play
 from distrib.market.settings import Terms
-from distrib.market.simulator import ACCOUNT_FEATURES, Simulator
+from distrib.market.simulator import Simulator
 from distrib.market.tape import Tape
 from distrib.model.policy import Policy
 
 Observations = NDArray[np.float32]
+
+_FAINT = 100  # times its usual size, that a faint input is divided by
 
 
 class MarketEnv(VectorEnv[Observations, NDArray[np.integer[Any]], NDArray[Any]]):
@@ -87,23 +90,19 @@ def _validate(tape: Tape, terms: Terms, episode_steps: int, policy: Policy) -> t
 def _scales(tape: Tape, terms: Terms) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The inputs' centres and spreads, fitted on the training span alone.
 
-    An account's features are scaled by how far the price tends to move.
+    An account's features are scaled by how far the price tends to move. Profit is linear in the price, so its past
+    says little about the best next action, and mostly tells the network which rows it has seen before. All but the
+    position and the time left therefore reach the network faintly.
     """
     move = float(np.sqrt(np.mean((tape.next_mids - tape.mids) ** 2) * 64 + np.mean(tape.features[:, 0]) ** 2))
     trade = move * terms.max_units
-    account = dict.fromkeys(ACCOUNT_FEATURES, trade) | {
-        "position": 1,
+    past = {
         "entry_distance": move,
         "episode_profit": 16 * trade,
         "episode_fees": 16 * trade,
         "trade_age": 4,
         "steps_since_fill": 4,
-        "time_left": 1,
     }
-    centres, spreads = (
-        tape.features.mean(axis=0, dtype=np.float64),
-        tape.features.std(axis=0, dtype=np.float64),
-    )
-    constant = spreads <= 1e-5 * np.abs(centres)  # such as a spread that is always one tick
-    spreads = np.where(constant, np.where(centres == 0, 1, np.abs(centres)), spreads)
+    account = {name: _FAINT * past.get(name, trade) for name in ACCOUNT_FEATURES} | {"position": 1, "time_left": 1}
+    centres, spreads = tape.feature_scales()
     return (0.0,) * len(account) + tuple(centres.tolist()), (*map(float, account.values()), *spreads.tolist())

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from distrib.market.features import Numbers, Rows
 from distrib.market.settings import Terms
-from distrib.market.simulator import Fills, Simulator, walk
-from distrib.market.tape import BUY, NO_BOOK, SELL, Tape
+from distrib.market.simulator import Fills, Simulator
+from distrib.market.tape import BUY, SELL, Tape
 from distrib.model.policy import Policy
 
 Trader = Callable[[NDArray[np.float32], Rows], NDArray[np.number]]  # (observations, decisions) -> target units
@@ -79,10 +79,7 @@ def play(tape: Tape, terms: Terms, episode_steps: int, trader: Trader) -> Ledger
 
     Each starts and ends flat, so they are played side by side.
     """
-    firsts, lasts = tape.stretches()
-    starts = np.concatenate(
-        [np.arange(first, last + 1, episode_steps) for first, last in zip(firsts, lasts, strict=True)]
-    )
+    starts = episode_starts(tape, episode_steps)
     simulator = Simulator(tape, terms, episode_steps, len(starts))
     simulator.begin(slice(None), starts)
     log: list[Fills] = []
@@ -94,17 +91,40 @@ def play(tape: Tape, terms: Terms, episode_steps: int, trader: Trader) -> Ledger
     return Ledger(tape, terms, _in_order(log))
 
 
+def profits_of(tape: Tape, terms: Terms, episode_steps: int, targets: NDArray[np.number]) -> Numbers:
+    """The total profit of each of many scripts of targets, [scripts, decisions], as `play` would give it."""
+    starts = episode_starts(tape, episode_steps)
+    script = np.arange(len(targets)).repeat(len(starts))
+    simulator = Simulator(tape, terms, episode_steps, len(script))
+    simulator.begin(slice(None), np.tile(starts, len(targets)))
+    active = np.ones(len(script), bool)
+    while active.any():
+        active &= ~simulator.step(targets[script, simulator.decision].astype(np.float64), active)[1]
+    return simulator.cash.reshape(len(targets), len(starts)).sum(axis=1)
+
+
+def episode_starts(tape: Tape, episode_steps: int) -> Rows:
+    """The first decisions of the consecutive episodes that cover a span."""
+    return np.concatenate(
+        [np.arange(first, last + 1, episode_steps) for first, last in zip(*tape.stretches(), strict=True)]
+    )
+
+
 def buy_and_hold(tape: Tape, terms: Terms) -> Ledger:
-    """Holds the largest long position through the ends of episodes, but closes it after a gap like any other."""
+    """Buys from book after book until it has the largest long position, and holds that through the ends of episodes.
+
+    It closes the position after a gap like any other trader, and then buys again.
+    """
     firsts, lasts = tape.stretches()
-    firsts, lasts = (ends[tape.fill_books[firsts] != NO_BOOK] for ends in (firsts, lasts))
-    yes = np.ones(len(firsts), bool)
-    full = np.full(len(firsts), terms.max_units * terms.lot_size)
-    bought, cost, _ = walk(tape, tape.fill_books[firsts], full, ~yes)
-    sold, proceeds, beyond = walk(tape, tape.close_books[lasts], -bought, yes)
-    opening = Fills(firsts, tape.fill_books[firsts], bought, cost, bought, 0 * full, ~yes, ~yes)
-    closing = Fills(lasts, tape.close_books[lasts], sold, proceeds, 0 * full, beyond, yes, yes)
-    return Ledger(tape, terms, _in_order([opening, closing]))
+    simulator = Simulator(tape, terms, len(tape) + 1, len(firsts))
+    simulator.begin(slice(None), firsts)
+    log: list[Fills] = []
+    active = np.ones(len(firsts), bool)
+    while active.any():
+        active &= ~simulator.step(np.full(len(firsts), float(terms.max_units)), active, log)[1]
+        is_full = simulator.position == terms.max_units * terms.lot_size
+        simulator.decision[is_full] = lasts[is_full]  # nothing more happens until the close
+    return Ledger(tape, terms, _in_order(log))
 
 
 def _in_order(log: list[Fills]) -> Fills:

@@ -1,11 +1,32 @@
 """The settings that a market adds to those of every run."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
 from distrib.settings import Count, Settings
+
+Signal = Literal["linear", "band", "product"]  # the kinds that made-up books can hold
+
+_DEFAULTS: dict[str, Any] = {
+    "eval_head": "best",
+    # Returns of several steps would charge an action with the costs of the exploration after it.
+    "n_step": 1,
+    # An agent that has learned to stay flat is slow to trade again if gaps are widened, or the atoms are coarse.
+    "gap_widening": 0,
+    "reward_scale_headroom": 1.25,
+    # Rewards are mostly noise. Large batches average it out, and a small network that soon forgets cannot memorise it.
+    "hidden": (32,),
+    "batch": 512,
+    "replay_ratio": 8,
+    "learning_rate": 0.01,
+    "weight_decay": 1,
+    # Priorities would favour the rare large moves, and so bias the mean, unless their weights undo that in full.
+    "per_beta": 1,
+}
+_GATES = ("gate_threshold", "gate_long", "gate_short")
+_WIDE_OPEN = 0.05  # where the gates start. Their controller narrows them if the agent trades too much
 
 
 class MarketSettings(Settings):
@@ -28,22 +49,27 @@ class MarketSettings(Settings):
         le=1e9,
         description="A longer silence ends an episode; by default 300, or 100 median spacings if longer",
     )
-    horizon: Count = Field(16, ge=1, le=100_000, description="Decisions that the forward-return head looks ahead")
+    horizon: Count | None = Field(
+        None,
+        ge=1,
+        le=100_000,
+        description="Decisions that the agent looks ahead; by default 4 to 64, more where moves are small beside costs",
+    )
+    mirror: bool | None = Field(
+        None, description="Also train on the books' mirror image; by default, unless that would cancel a signal"
+    )
     episode_steps: Count = Field(256, ge=2, le=10**9, description="Decisions in an episode, after which it ends flat")
     folds: Count = Field(1, ge=1, le=50, description="Walk-forward folds, each a run of its own")
 
-    def for_training(self) -> Settings:
+    def for_training(self, horizon: int) -> Settings:
         """The settings of the training run, with a market's own defaults for what the user has left alone.
 
         A position can change at every step, so the value need look no further than the forecast does, and
-        beyond that it would only sum noise. Returns of several steps would charge an action with the costs of
-        the exploration after it. Rewards are mostly noise, which a smaller step averages out. An agent that has
-        learned to stay flat is slow to trade again if gaps are widened, or the atoms are coarse.
+        beyond that it would only sum noise.
         """
-        defaults: dict[str, Any] = {"eval_head": "best", "n_step": 1, "learning_rate": 3e-4}
-        defaults |= {"gap_widening": 0, "reward_scale_headroom": 1.25}
+        defaults = _DEFAULTS | {f"{gate}_start": _WIDE_OPEN for gate in _GATES if getattr(self, gate) in (None, "auto")}
         if not {"gamma_min", "gamma_max"} & self.model_fields_set:
-            longest = 1 - 1 / max(self.horizon, 4)
+            longest = 1 - 1 / max(horizon, 4)
             defaults |= {"gamma_min": min(0.9, longest), "gamma_max": longest}
         values = self.model_dump(include=set(Settings.model_fields))
         return Settings(

@@ -14,7 +14,7 @@ from distrib.market.books import Books
 from distrib.market.environment import market_environment
 from distrib.market.readers import Loaded, ReadOptions, read_books
 from distrib.market.readers.options import FIRST_RULES
-from distrib.market.settings import MarketSettings, Terms, Timing
+from distrib.market.settings import MarketSettings
 from distrib.market.splits import Fold, Market, folds, market_for
 from distrib.market.tape import Tape
 from distrib.run import session
@@ -41,7 +41,8 @@ class Study:
         seen = np.flatnonzero(books.tradable()[: folds(len(books), settings.folds)[-1].validation.stop])
         probes = seen[np.unique(np.linspace(0, len(seen) - 1, min(_PROBES, len(seen))).round().astype(int))]
         probed = tuple(books.times[probes].tolist()), tuple(_mids(books, probes).tolist())
-        return Study(files, options, market_for(books, settings), settings.folds, books.fingerprint(), *probed)
+        market = market_for(books, settings, options.features, describe_files(files))
+        return Study(files, options, market, settings.folds, books.fingerprint(), *probed)
 
     @staticmethod
     def stored_in(folder: RunFolder) -> tuple["Study", int]:
@@ -49,8 +50,8 @@ class Study:
         if (recipe := folder.description().recipe) is None:
             raise DistribError(f"{folder.path} was not trained on a market.")
         try:
-            stored, market = dict(recipe["study"]), recipe["study"]["market"]
-            stored["market"] = Market(Timing(**market["timing"]), Terms(**market["terms"]), market["levels"])
+            stored = dict(recipe["study"])
+            stored["market"] = Market.from_stored(stored["market"])
             stored["options"] = ReadOptions(**{"rules": FIRST_RULES, **stored["options"]})
             stored |= {name: tuple(stored[name]) for name in ("files", "probe_times", "probe_mids")}
             return Study(**stored), recipe["fold"]
@@ -78,10 +79,16 @@ class Study:
     def test_tape(self, books: Books, number: int) -> Tape:
         return self.market.tape(books.rows(self.fold(books, number).test), self.source, held_out=True)
 
+    def seen_tapes(self, books: Books, number: int) -> tuple[Tape, Tape]:
+        """The training span and the validation span."""
+        fold = self.fold(books, number)
+        training = self.market.tape(books.rows(fold.training), self.source, held_out=False)
+        return training, self.market.tape(books.rows(fold.validation), self.source, held_out=True)
+
     def environment(self, books: Books, number: int) -> Environment:
-        market, fold = self.market, self.fold(books, number)
-        training = market.tape(books.rows(fold.training), self.source, held_out=False)
-        validation = market.tape(books.rows(fold.validation), self.source, held_out=True)
+        market = self.market
+        training, validation = self.seen_tapes(books, number)
+        training = market.for_learning(training)
         name = f"market {Path(self.files[0]).name}" + f", fold {number + 1} of {self.folds}" * (self.folds > 1)
         environment = market_environment(name, training, validation, market.terms, market.timing.episode_steps)
         return replace(environment, recipe={"study": asdict(self), "fold": number})
@@ -119,7 +126,7 @@ def train(loaded: Loaded, options: ReadOptions, settings: MarketSettings) -> Pat
     for number in range(study.folds):
         out = root.path if study.folds == 1 else root.fold(number).path
         environment = study.environment(loaded.books, number) if number else first
-        session.start(environment, settings.for_training().model_copy(update={"out": out}))
+        session.start(environment, settings.for_training(study.market.timing.horizon).model_copy(update={"out": out}))
     return root.path
 
 

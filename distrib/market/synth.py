@@ -10,6 +10,7 @@ import pyarrow.parquet
 from distrib.errors import DistribError
 from distrib.files import writing
 from distrib.market.books import Books
+from distrib.market.settings import Signal
 
 LEVELS = 5
 
@@ -17,27 +18,32 @@ _TICKS_IN_ONE = 100
 _MOVE_CHANCE = 0.4
 _LEAN = 0.8
 _PERSISTENCE = 0.97
+_BAND_TURNS = 4.8  # radians, which leave the tilt with no linear part
 _START = np.datetime64("2024-01-01", "ns").astype(np.int64)
 _SPACING = 100_000_000
 
 
-def synthetic_books(rows: int, edge: float, seed: int) -> Books:
+def synthetic_books(rows: int, edge: float, seed: int, signal: Signal = "linear") -> Books:
     """Makes books whose mid moves a tick up or down in 40% of rows, and whose spread is one tick.
 
-    A slow hidden signal in (-1, 1) shows as the imbalance of the best sizes. It tilts the next move by
-    `edge`: at 0 the price is a random walk, which no trader can beat.
+    A slow hidden number in (-1, 1) shows as the imbalance of the best sizes. It tilts the next move by `edge`: at 0
+    the price is a random walk, which no trader can beat. With the signal "linear", the tilt is that number. With
+    "band", the price follows a mild imbalance and goes against a strong one. With "product", a second such number shows
+    at the second level, and the price rises when the two agree. No straight line fits either of those.
     """
     rng = np.random.default_rng(seed)
-    memory = _PERSISTENCE ** np.arange(300)
-    signal = np.tanh(np.convolve(rng.standard_normal(rows + len(memory) - 1), memory / np.linalg.norm(memory), "valid"))
-    rises = rng.random(rows) < (1 + edge * _LEAN * signal) / 2
+    shown = _slow_numbers(rng, rows)
+    second = _slow_numbers(np.random.default_rng([seed, 1]), rows)
+    tilts = {"linear": shown, "band": np.sin(_BAND_TURNS * shown), "product": np.tanh(4 * shown * second)}[signal]
+    rises = rng.random(rows) < (1 + edge * _LEAN * tilts) / 2
     moves = (rng.random(rows) < _MOVE_CHANCE) * np.where(rises, 1, -1)
     bids = max(100 * _TICKS_IN_ONE, round(20 * rows**0.5)) + np.cumsum(moves) - moves
 
     bid_sizes, ask_sizes = rng.integers(20, 200, (2, rows, LEVELS)).astype(np.float64)
-    top = rng.integers(100, 300, rows)
-    bid_sizes[:, 0] = np.round(top * (1 + 0.9 * signal) / 2)
-    ask_sizes[:, 0] = top - bid_sizes[:, 0]
+    for level, imbalances in enumerate([shown, second] if signal == "product" else [shown]):
+        both = rng.integers(100, 300, rows)
+        bid_sizes[:, level] = np.round(both * (1 + 0.9 * imbalances) / 2)
+        ask_sizes[:, level] = both - bid_sizes[:, level]
     times = _START + np.cumsum(rng.integers(_SPACING // 2_000_000, 3 * _SPACING // 2_000_000, rows)) * 1_000_000
     outwards = np.arange(LEVELS)
     bid_prices, ask_prices = (
@@ -45,6 +51,11 @@ def synthetic_books(rows: int, edge: float, seed: int) -> Books:
         (bids[:, None] + 1 + outwards) / _TICKS_IN_ONE,
     )
     return Books(times, bid_prices, ask_prices, bid_sizes, ask_sizes, np.zeros(rows, bool))
+
+
+def _slow_numbers(rng: np.random.Generator, rows: int) -> np.ndarray:
+    memory = _PERSISTENCE ** np.arange(300)
+    return np.tanh(np.convolve(rng.standard_normal(rows + len(memory) - 1), memory / np.linalg.norm(memory), "valid"))
 
 
 def write_books(books: Books, path: Path) -> None:

@@ -3,13 +3,13 @@
 None of this depends on what the agent does, so it is worked out once, and a step only looks it up.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distrib.market.books import Books
-from distrib.market.features import Numbers, Rows, book_features
+from distrib.market.features import FeatureSet, Numbers, Rows, book_features, is_constant, order_flow
 from distrib.market.settings import Terms, Timing
 from distrib.model.gates import FORECAST_EDGES
 
@@ -22,6 +22,7 @@ class Tape:
     times: NDArray[np.int64]  # [decisions]
     mids: Numbers
     next_mids: Numbers  # where the step ends: at the next decision, or at the book that closes the position
+    marks: Numbers  # the price at which the step's reward values the position
     features: NDArray[np.float32]  # [decisions, features]
     feature_names: tuple[str, ...]
     labels: NDArray[np.uint8]  # the bin of the mid's coming move, from 1; 0 where a gap or the span's end hides it
@@ -38,13 +39,39 @@ class Tape:
     def book_mids(self, books: Rows) -> Numbers:
         return (self.prices[books, BUY, 0] + self.prices[books, SELL, 0]) / 2
 
+    def feature_scales(self) -> tuple[Numbers, Numbers]:
+        """Each feature's mean and standard deviation. A constant one gets its own size as the latter, or 1."""
+        centres, spreads = self.features.mean(axis=0, dtype=np.float64), self.features.std(axis=0, dtype=np.float64)
+        return centres, np.where(is_constant(self.features), np.where(centres == 0, 1, np.abs(centres)), spreads)
+
+    def fill_mids(self) -> Numbers:
+        """The mid of the book that each decision's order meets, or the decision's own where there is none."""
+        return np.where(self.fill_books == NO_BOOK, self.mids, self.book_mids(self.fill_books))
+
+    def moves_after_fills(self, horizon: int = 1) -> Numbers:
+        """The mid's move from each decision's fill to the fill `horizon` decisions on, or to the last before a gap."""
+        mids, now = self.fill_mids(), np.arange(len(self))
+        lasts = self.stretches()[1]
+        return mids[np.minimum(now + horizon, lasts[np.searchsorted(lasts, now)])] - mids
+
+    def marked_at_fills(self) -> "Tape":
+        """This tape with rewards that value a position where the next order would fill.
+
+        Until then the agent cannot change the position. So each reward holds just the move that its own action is
+        exposed to, and none that an earlier one had settled. An episode's rewards still sum to its profit.
+        """
+        following = np.append(self.fill_mids()[1:], 0)
+        return replace(self, marks=np.where(self.close_books == NO_BOOK, following, self.next_mids))
+
     def stretches(self) -> tuple[Rows, Rows]:
         """The first and the last decision of each stretch between gaps."""
         lasts = np.flatnonzero(self.close_books != NO_BOOK)
         return np.append(0, lasts + 1)[:-1], lasts
 
 
-def make_tape(books: Books, timing: Timing, terms: Terms, levels: int, skip: int = 0, delay: int | None = None) -> Tape:
+def make_tape(
+    books: Books, timing: Timing, terms: Terms, chosen: FeatureSet, skip: int = 0, delay: int | None = None
+) -> Tape:
     """Prepares books for trading. The first `skip` decisions are left out, but still serve as the others' past.
 
     With `delay`, the decisions stay where they are, and orders take that long instead of the latency. An agent would
@@ -67,7 +94,8 @@ def make_tape(books: Books, timing: Timing, terms: Terms, levels: int, skip: int
         return (books.bid_prices[tradable[places], 0] + books.ask_prices[tradable[places], 0]) / 2
 
     stretch: Rows = np.cumsum(closing) - closing
-    features = book_features(books, tradable, decisions, np.searchsorted(stretch, stretch), levels)
+    seen = books.best_levels(max(chosen.levels, 1)).rows(tradable[decisions])
+    features = book_features(seen, order_flow(books, tradable)[decisions], np.searchsorted(stretch, stretch), chosen)
     mid = mids(decisions)
     ahead = np.minimum(np.arange(len(decisions)) + timing.horizon, len(decisions) - 1)
     known = (stretch[ahead] == stretch) & (np.arange(len(decisions)) + timing.horizon < len(decisions))
@@ -84,10 +112,12 @@ def make_tape(books: Books, timing: Timing, terms: Terms, levels: int, skip: int
     prices = np.stack([books.ask_prices[rows], books.bid_prices[rows]], axis=1)
     for level in range(1, books.levels):
         np.copyto(prices[..., level], prices[..., level - 1], where=np.isnan(prices[..., level]))
+    next_mids = mids(ends)[kept]
     return Tape(
         times=times[decisions][kept],
         mids=mid[kept],
-        next_mids=mids(ends)[kept],
+        next_mids=next_mids,
+        marks=next_mids,
         features=np.stack([values[kept].astype(np.float32) for values in features.values()], axis=1),
         feature_names=tuple(features),
         labels=np.where(known, bins + 1, 0).astype(np.uint8)[kept],

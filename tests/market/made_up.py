@@ -6,8 +6,10 @@ import numpy as np
 
 from distrib.market.books import Books
 from distrib.market.environment import market_environment
+from distrib.market.features import FeatureSet
 from distrib.market.settings import MarketSettings, Terms, Timing
 from distrib.market.splits import folds, market_for
+from distrib.market.synth import synthetic_books
 from distrib.market.tape import make_tape
 
 SECOND = 10**9
@@ -23,7 +25,7 @@ def books_of(bids, times=None, spread=2, sizes=(100,), step=1):
 
 
 def tape_of(books, terms=None, **timing):
-    return make_tape(books, replace(TIMING, **timing), terms or Terms(), books.levels if books.has_sizes else 0)
+    return make_tape(books, replace(TIMING, **timing), terms or Terms(), FeatureSet(books.levels * books.has_sizes))
 
 
 def scripted(*targets):
@@ -38,10 +40,28 @@ def market_of(books, **given):
     training, validation, test = (
         market.tape(books.rows(span), "books", span is not fold.training) for span in vars(fold).values()
     )
+    training = market.for_learning(training)
     environment = market_environment("test", training, validation, market.terms, market.timing.episode_steps)
     return (
-        settings.for_training().model_dump(exclude_none=True, exclude_defaults=True, exclude={"replay_ratio"}),
+        settings.for_training(market.timing.horizon).model_dump(exclude_none=True, exclude_defaults=True),
         market,
         environment,
         test,
+    )
+
+
+def rough_books(rows, seed):
+    """With thin levels, gaps, repeated times, and books that cannot be traded on."""
+    books, rng = synthetic_books(rows, 0.5, seed), np.random.default_rng(seed)
+    pauses = rng.choice([0, 0.003, 0.1, 1000], rows, p=[0.2, 0.3, 0.497, 0.003])
+    books.ask_prices[rng.random(rows) < 0.03] -= 0.02
+    shallow = rng.random(rows) < 0.2
+    books.bid_prices[shallow, 2:], books.bid_sizes[shallow, 2:] = np.nan, 0
+    times = (pauses.cumsum() * SECOND).astype(np.int64)
+    return replace(
+        books,
+        times=times,
+        bid_sizes=books.bid_sizes / 97,
+        ask_sizes=books.ask_sizes / 97,
+        halted=rng.random(rows) < 0.02,
     )

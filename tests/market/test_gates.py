@@ -51,16 +51,10 @@ def test_gates_are_open_during_warm_up():
 
 
 def test_pages_hold_the_action_taken_the_gates_mask_and_the_label_but_the_legal_mask_stays_whole():
-    settings, _, environment, _ = market_of(synthetic_books(5000, 1, 0))
-    run = LocalRun(
-        environment,
-        **settings,
-        steps=3000,
-        gate_warmup=0,
-        gate_threshold=0.45,
-        gate_long=0.25,
-        gate_short=0.25,
-    ).advance()
+    gates = {"gate_threshold": 0.45, "gate_long": 0.25, "gate_short": 0.25}
+    settings, _, environment, _ = market_of(synthetic_books(5000, 1, 0), steps=3000, gate_warmup=0, **gates)
+    run = LocalRun(environment, **settings).advance()
+    assert {name: run.report.snapshot.isv[getattr(at, name)] for name in gates} == pytest.approx(gates)
     pages = np.concatenate(list(run.schedule.store.read(run.schedule.store.live)))
     going_on = pages["valid"] & ~pages["terminated"]
     assert pages["legal"].all()
@@ -100,9 +94,8 @@ def test_a_saved_and_an_exported_policy_carry_their_scales_and_gates(tmp_path, h
 def test_the_controller_brings_the_trade_rate_into_its_band_and_settles(start):
     settings, _, environment, _ = market_of(synthetic_books(30_000, 1, 0))
     settings |= {f"{gate}_start": start for gate in ("gate_threshold", "gate_long", "gate_short")}
-    run = LocalRun(
-        environment, **settings, gate_warmup=300, hidden=(64, 64), batch=64, replay_ratio=2, envs_per_actor=32, actors=2
-    )
+    settings |= {"hidden": (64, 64), "batch": 64, "replay_ratio": 2, "learning_rate": 3e-4}  # slow to stop overtrading
+    run = LocalRun(environment, **settings, gate_warmup=300, envs_per_actor=32, actors=2)
     trace = [isv.named(run.advance(steps).report.snapshot.isv) for steps in range(2000, 100_001, 2000)]
     rates, gates = (np.array([values[name] for values in trace]) for name in ("trade_rate", "gate_threshold"))
     in_band = (rates >= 0.2 * 0.02) & (rates <= 5 * 0.02)

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from distrib.market.features import FeatureSet
 from distrib.market.play import play
 from distrib.market.settings import Terms
 from distrib.market.tape import make_tape
@@ -20,7 +21,7 @@ def rolling(silence=0):
 @pytest.mark.parametrize("delay", [None, 4 * SECOND])
 @pytest.mark.parametrize("timing", [{}, {"every": 3}, {"latency": 2 * SECOND}])
 def test_a_roll_is_never_a_profit_a_feature_or_a_label(silence, delay, timing):
-    tape = make_tape(rolling(silence), replace(TIMING, **timing), Terms(), 1, delay=delay)
+    tape = make_tape(rolling(silence), replace(TIMING, **timing), Terms(), FeatureSet(1), delay=delay)
     ledger = play(tape, Terms(), 64, scripted(1))
     assert ledger.cash_flows.sum() == ledger.profits.sum() == -4  # the spread, once for each contract
     assert not tape.features[:, tape.feature_names.index("return_1")].any()

@@ -3,16 +3,17 @@ from dataclasses import fields, replace
 import numpy as np
 import pytest
 
+from distrib.market.accounts import ACCOUNT_FEATURES
 from distrib.market.books import Books
 from distrib.market.environment import MarketEnv
+from distrib.market.features import FeatureSet
 from distrib.market.play import buy_and_hold, play
 from distrib.market.readers import ReadOptions, read_books
 from distrib.market.settings import Terms
-from distrib.market.simulator import ACCOUNT_FEATURES, Simulator, walk
+from distrib.market.simulator import Simulator, walk
 from distrib.market.splits import folds
-from distrib.market.synth import synthetic_books
 from distrib.market.tape import make_tape
-from tests.market.made_up import SECOND, TIMING, books_of, scripted, tape_of
+from tests.market.made_up import SECOND, TIMING, books_of, rough_books, scripted, tape_of
 from tests.market.samples import FACTS, SAMPLES, needs_samples
 
 
@@ -26,23 +27,6 @@ def fills_of(ledger):
             fills.values / fills.quantities,
             strict=True,
         )
-    )
-
-
-def rough_books(rows, seed):
-    """With thin levels, gaps, repeated times, and books that cannot be traded on."""
-    books, rng = synthetic_books(rows, 0.5, seed), np.random.default_rng(seed)
-    pauses = rng.choice([0, 0.003, 0.1, 1000], rows, p=[0.2, 0.3, 0.497, 0.003])
-    books.ask_prices[rng.random(rows) < 0.03] -= 0.02
-    shallow = rng.random(rows) < 0.2
-    books.bid_prices[shallow, 2:], books.bid_sizes[shallow, 2:] = np.nan, 0
-    times = (pauses.cumsum() * SECOND).astype(np.int64)
-    return replace(
-        books,
-        times=times,
-        bid_sizes=books.bid_sizes / 97,
-        ask_sizes=books.ask_sizes / 97,
-        halted=rng.random(rows) < 0.02,
     )
 
 
@@ -113,7 +97,7 @@ def test_decisions_come_every_so_many_rows_or_seconds(timing, seconds):
 
 def test_a_delay_moves_the_fills_of_the_same_orders_and_still_ends_flat():
     books = books_of([99, 98, 97, 96, 95, 49, 49], times=[0, 1, 2, 3, 4, 9000, 9001])
-    tape = make_tape(books, TIMING, Terms(), 1, delay=2 * SECOND)
+    tape = make_tape(books, TIMING, Terms(), FeatureSet(1), delay=2 * SECOND)
     assert fills_of(play(tape, Terms(), 3, scripted(1, 1, 1, 0))) == [(3, 1, 98), (9000, -1, 49)]
 
 

@@ -3,10 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from distrib.market.accounts import ACCOUNT_FEATURES
 from distrib.market.comparisons import imbalance_rule, with_fee
 from distrib.market.play import play
 from distrib.market.settings import Terms
-from distrib.market.simulator import ACCOUNT_FEATURES, Fills
+from distrib.market.simulator import Fills
 from distrib.market.synth import synthetic_books
 from distrib.market.verdict import judge
 from tests.market.made_up import books_of, scripted, tape_of

@@ -86,8 +86,9 @@ extern "C" __global__ void trade(
         closed += fill(account, tape, terms, tape.close_books[decision], 0, true);
 
         const double mid = tape.next_mids[decision];
-        reward = account.cash + account.position * mid * terms.multiplier - account.equity;
-        account.equity += reward;
+        account.equity = account.cash + account.position * mid * terms.multiplier;
+        reward = account.cash + account.position * tape.marks[decision] * terms.multiplier - account.rewarded;
+        account.rewarded += reward;
         account.unrealised = account.position / terms.lot_size * (mid - account.entry_price);
         account.best = fmax(account.best, account.unrealised);
         account.worst = fmin(account.worst, account.unrealised);

@@ -6,13 +6,13 @@ from distrib.learner.backend import Shapes
 from distrib.learner.cuda import source as learner
 from distrib.learner.cuda.layout import Layout
 from distrib.learner.cuda.records import like, pointer, record
-from distrib.market.simulator import ACCOUNT_FEATURES, DUST
+from distrib.market.accounts import ACCOUNT_FEATURES, DUST
 from distrib.market.tape import BUY, NO_BOOK, SELL
 from distrib.model import gates
 from distrib.replay.pages import Behaviour
 
 TAPE_ARRAYS = {
-    **dict.fromkeys(("mids", "next_mids", "prices", "sizes"), np.float64),
+    **dict.fromkeys(("mids", "next_mids", "marks", "prices", "sizes"), np.float64),
     **dict.fromkeys(("fill_books", "close_books"), np.int64),
     "features": np.float32,
     "labels": np.uint8,
@@ -25,6 +25,7 @@ TERMS = record(
 )
 ACCOUNT = record(
     **dict.fromkeys(("position", "entry_price", "cash", "fees", "equity", "unrealised", "best", "worst"), np.float64),
+    rewarded=np.float64,  # the sum of the episode's rewards
     **dict.fromkeys(("age", "since_fill", "decision", "steps_left"), np.int64),
 )
 PLAYER = record(  # what outlasts an episode
