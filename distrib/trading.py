@@ -15,7 +15,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from distrib import given
 from distrib.errors import DistribError, suggestion
 from distrib.given import File, Run
-from distrib.market.settings import MarketSettings
+from distrib.market.settings import MarketSettings, Signal
 from distrib.settings import Settings, checked
 
 __all__ = ["backtest", "inspect", "synth", "train"]
@@ -35,8 +35,11 @@ def inspect(files: Files, *, reading: Reading = None) -> list[dict[str, Any]]:
     return [{"file": str(path), **found} for path, found in survey(_paths(files), ReadOptions(**_options(reading)))]
 
 
-def synth(path: File, rows: int = 100_000, *, edge: float = 1, seed: int = 0) -> Path:
-    """Writes made-up books to a new Parquet or CSV file. An `edge` of 0 is a random walk, and 1 a clear signal."""
+def synth(path: File, rows: int = 100_000, *, edge: float = 1, seed: int = 0, signal: str = "linear") -> Path:
+    """Writes made-up books to a new Parquet or CSV file. An `edge` of 0 is a random walk, and 1 a clear signal.
+
+    The `signal` is "linear", or one that no straight line fits: "band" or "product".
+    """
     check_installed()
     from distrib.market.synth import synthetic_books, write_books
 
@@ -44,7 +47,7 @@ def synth(path: File, rows: int = 100_000, *, edge: float = 1, seed: int = 0) ->
     if not (1 <= rows <= MOST_ROWS and 0 <= edge <= 1 and seed >= 0):
         raise DistribError(f"'rows' is from 1 to {MOST_ROWS:,}, 'edge' from 0 to 1, and 'seed' at least 0.")
     (file,) = _paths([path])
-    write_books(synthetic_books(rows, edge, seed), file)
+    write_books(synthetic_books(rows, edge, seed, _as(Signal, "signal", signal)), file)
     return file
 
 

@@ -51,6 +51,10 @@ Decimal = Annotated[str | None, _reading("The decimal mark.", metavar="point|com
 PriceScale = Annotated[float | None, _reading("What stored prices are divided by.", metavar="X")]
 Levels = Annotated[int | None, _reading("The most levels to keep. By default all, or 10 of changes.", metavar="N")]
 OneInstrument = Annotated[bool, _reading("Accept a mid that keeps jumping far and back.", "--one-instrument")]
+Features = Annotated[
+    list[str] | None,
+    _reading("A numeric column for the agent to see. Repeatable.", "--feature", metavar="COLUMN"),
+]
 
 _READING = (
     "symbol",
@@ -64,6 +68,7 @@ _READING = (
     "price_scale",
     "levels",
     "one_instrument",
+    "features",
 )
 
 
@@ -78,6 +83,7 @@ def inspect(
     symbol: Symbol = None, skip_bad_rows: SkipBadRows = False, columns: Columns = None, date: Date = None,
     date_order: DateOrder = None, time_unit: TimeUnit = None, time_zone: TimeZone = None, decimal: Decimal = None,
     price_scale: PriceScale = None, levels: Levels = None, one_instrument: OneInstrument = False,
+    features: Features = None,
 ) -> None:  # fmt: skip
     """Say what is read from each file. With --json, a line for each."""
     from distrib.market.inspection import survey
@@ -105,9 +111,12 @@ def synth(
         float, typer.Option(min=0, max=1, metavar="X", help="0 is a random walk, and 1 a clear signal.")
     ] = 1,
     seed: Annotated[int, typer.Option(min=0, metavar="S")] = 0,
+    signal: Annotated[
+        str, typer.Option(metavar="linear|band|product", help="Its shape. No straight line fits the last two.")
+    ] = "linear",
 ) -> None:
     """Make up order books, with or without a planted signal."""
-    trading.synth(file, rows, edge=edge, seed=seed)
+    trading.synth(file, rows, edge=edge, seed=seed, signal=signal)
     print(f"Wrote {rows:,} books with an edge of {edge:g} to {file}")
 
 
@@ -122,6 +131,7 @@ def train(
     symbol: Symbol = None, skip_bad_rows: SkipBadRows = False, columns: Columns = None, date: Date = None,
     date_order: DateOrder = None, time_unit: TimeUnit = None, time_zone: TimeZone = None, decimal: Decimal = None,
     price_scale: PriceScale = None, levels: Levels = None, one_instrument: OneInstrument = False,
+    features: Features = None,
 ) -> None:  # fmt: skip
     """Train on the first 70% of the books, and pick a policy on the next 15%."""
     settings = resolve(given(context, MarketSettings), config, MarketSettings)
@@ -138,6 +148,7 @@ def backtest(
     symbol: Symbol = None, skip_bad_rows: SkipBadRows = False, columns: Columns = None, date: Date = None,
     date_order: DateOrder = None, time_unit: TimeUnit = None, time_zone: TimeZone = None, decimal: Decimal = None,
     price_scale: PriceScale = None, levels: Levels = None, one_instrument: OneInstrument = False,
+    features: Features = None,
 ) -> None:  # fmt: skip
     """Play the last 15% of the books, or other files, and give a verdict."""
     reading = _read_options(context)
@@ -149,18 +160,22 @@ def _as_text(result: dict[str, Any]) -> str:
     def bounds(interval: tuple[float, float] | None) -> str:
         return "{:,.5g} to {:,.5g}".format(*interval) if interval else "-"
 
-    lines = [f"Verdict: {result['verdict']}. {result['reason']}", ""]
-    lines.append(f"{'':<14}{'profit':>12}{'99% bounds':>28}{'drawdown':>12}{'trades':>9}")
+    lines = [f"Verdict: {result['verdict']}. {result['reason']}"]
+    lines += [*(f"Warning: {warning}" for warning in result["warnings"]), *result["headline"], ""]
+    lines.append(f"{'':<14}{'profit':>12}{'99% bounds':>28}{'drawdown':>12}{'trades':>9}  verdict")
     for name, row in {"agent": result, **result["baselines"]}.items():
         lines.append(
-            f"{name:<14}{row['profit']:>12,.5g}{bounds(row['profit_interval']):>28}{row['drawdown']:>12,.5g}{row['trades']:>9,}"
+            f"{name:<14}{row['profit']:>12,.5g}{bounds(row['profit_interval']):>28}{row['drawdown']:>12,.5g}"
+            f"{row['trades']:>9,}  {row['verdict']}"
         )
     parts = (
         "Price move {price_move:,.5g}, less spread {spread_cost:,.5g}, depth {depth_cost:,.5g} and fees {fees:,.5g}."
     )
+    sweep = "; ".join("{profit:,.5g} at {fee_bps:g} bps".format(**point) for point in result["fee_sweep"])
     lines += [
         "",
         parts.format(**result),
+        f"Fee sweep, the profit of the same fills: {sweep}.",
         f"This span has been played {result['times_played']} time(s).",
         *result["notes"],
     ]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -12,17 +13,27 @@ import numpy as np
 
 from distrib.errors import DistribError
 from distrib.files import read_json, write_atomically, write_json, writing
-from distrib.market.comparisons import FEES_BPS, LATENCIES_MS, Trial, baselines, with_fee
+from distrib.market.books import Books
+from distrib.market.comparisons import FEES_BPS, GATES_OFF, LATENCIES_MS, Trial, baselines, random_traders, with_fee
+from distrib.market.features import Numbers
+from distrib.market.headline import headline
+from distrib.market.linear import LinearModel, fit_linear
 from distrib.market.play import Ledger
 from distrib.market.readers import read_books
 from distrib.market.report import write_report
 from distrib.market.splits import Market
 from distrib.market.study import Study, describe_files
+from distrib.market.tape import NO_BOOK, Tape
 from distrib.market.verdict import judge
 from distrib.model.policy import load_policy
 from distrib.storage.folder import RunFolder
 
 _LIMITS = "The simulator only takes liquidity, and its orders do not move later books."
+_OTHER_FEES = (
+    "These are not the fees of training. The agent sees its fees and its profit, so it was played afresh and may have "
+    "placed other orders. A fee sweep only reprices the fills of its own backtest, so another backtest's sweep can "
+    "give a different profit for this fee."
+)
 
 
 def backtest(
@@ -37,14 +48,24 @@ def backtest(
             raise DistribError(
                 f"{run.path} holds no policy yet. Finish the training with `distrib resume {root.path}`."
             )
-    trials, notes = _other_files(study, market, runs[-1], files, reading) if files else _test_spans(study, market, runs)
+    warnings = list(study.warnings)
+    notes: list[str] = []
+    if files:
+        trials = [_other_files(study, market, runs[-1], files, reading, warnings, notes)]
+    else:
+        books = study.books(notes.append)
+        trials = [_test_span(study, market, run, books, warnings) for run in runs]
+    if (market.terms.fee_bps, market.terms.fee_per_lot) != (study.market.terms.fee_bps, study.market.terms.fee_per_lot):
+        notes.append(_OTHER_FEES)
 
     ledgers = [trial.ledger for trial in trials]
-    horizon = market.timing.horizon
-    others = {name: [rule(trial) for trial in trials] for name, rule in baselines(market.levels > 0).items()}
+    own = figures(ledgers, market.margin)
+    luck, middle_draw = random_traders(trials)
+    others = baselines(trials, middle_draw)
+    theirs = {name: figures(its, market.margin) for name, its in others.items()}
     span = _time(ledgers[0].tape.times[0]), _time(ledgers[-1].tape.book_times[-1])
     result = {
-        **figures(ledgers, horizon),
+        **own,
         "first_time": span[0],
         "last_time": span[1],
         "times_played": 1 + _earlier_plays(root, span),
@@ -52,8 +73,13 @@ def backtest(
         "decisions": sum(len(ledger.tape) for ledger in ledgers),
         "terms": asdict(market.terms),
         "latency_ms": market.timing.latency / 1e6,
-        "folds": [{"head": trial.policy._head, "profit": _profit([trial.ledger])} for trial in trials],
-        "baselines": {name: figures(theirs, horizon) for name, theirs in others.items()},
+        "folds": [_fold(trial) for trial in trials],
+        "baselines": theirs,
+        "best_baseline": max((name for name in theirs if name != GATES_OFF), key=lambda name: theirs[name]["profit"]),
+        "random_draws": _distribution(luck, own["profit"]),
+        "test_seconds": sum(_seconds(ledger.tape) for ledger in ledgers),
+        "break_even_fee_bps": _break_even_fee(ledgers),
+        "delay_ms": _delays(ledgers),
         "fee_sweep": [
             {"fee_bps": fee, "profit": _profit([with_fee(ledger, fee) for ledger in ledgers])}
             for fee in sorted({*FEES_BPS, market.terms.fee_bps})
@@ -62,8 +88,10 @@ def backtest(
             {"latency_ms": latency, "profit": _profit([trial.at_latency(latency) for trial in trials])}
             for latency in sorted({*LATENCIES_MS, market.timing.latency / 1e6})
         ],
+        "warnings": warnings,
         "notes": [*notes, *_caveats(trials)],
     }
+    result["headline"] = headline(result)
     out = _new_folder(root)
     result |= {"ledger": str(out / "ledger.csv"), "report": str(out / "report.html")}
     write_json(out / "result.json", result)
@@ -118,29 +146,39 @@ def ledger_csv(ledgers: Sequence[Ledger]) -> str:
     return text.getvalue()
 
 
-def _test_spans(study: Study, market: Market, runs: Sequence[RunFolder]) -> tuple[list[Trial], list[str]]:
-    notes: list[str] = []
-    books = study.books(notes.append)
-    trials = [
-        Trial(
-            load_policy(run.path),
-            books.rows(study.fold(books, Study.stored_in(run)[1]).test),
-            market,
-            study.source,
-        )
-        for run in runs
-    ]
-    return trials, notes
+def _test_span(study: Study, market: Market, run: RunFolder, books: Books, warnings: list[str]) -> Trial:
+    test = books.rows(study.fold(books, Study.stored_in(run)[1]).test)
+    return Trial(load_policy(run.path), test, market, study.source, _fitted(study, run, books, warnings))
+
+
+def _fitted(study: Study, run: RunFolder, books: Books, warnings: list[str]) -> LinearModel:
+    """Fits the linear baseline on the agent's own spans and terms, and sees whether the agent overfitted those."""
+    training, validation = study.seen_tapes(books, Study.stored_in(run)[1])
+    if warning := study.overfitting(run, training, validation):
+        warnings.append(warning)
+    return fit_linear(training, validation, study.market.terms, study.market.timing.episode_steps)
 
 
 def _other_files(
-    study: Study, market: Market, run: RunFolder, files: Sequence[Path], reading: Mapping[str, Any]
-) -> tuple[list[Trial], list[str]]:
+    study: Study,
+    market: Market,
+    run: RunFolder,
+    files: Sequence[Path],
+    reading: Mapping[str, Any],
+    warnings: list[str],
+    notes: list[str],
+) -> Trial:
+    columns = market.features.columns
+    if len(reading.get("features", columns)) != len(columns):
+        raise DistribError(
+            f"This run was trained with {len(columns)} --feature column(s): {', '.join(columns) or 'none'}. "
+            "A backtest reads the same ones by itself. If these files name them otherwise, give as many, in that order."
+        )
     # A date belongs to one file, so it alone does not carry over from training.
     loaded = read_books(files, replace(replace(study.options, date=None), **reading))
     books = study.unseen(loaded.books)
     source = describe_files([path.resolve() for path in loaded.files])
-    notes = list(loaded.notes)
+    notes += loaded.notes
     if not len(books):
         raise DistribError(
             f"All of {source} is from the time that this run was trained or validated on, so it is no test."
@@ -151,7 +189,52 @@ def _other_files(
         notes.append("These books are older than those of the training, so the policy has seen their future.")
     if loaded.skipped_rows:
         notes.append(f"{loaded.skipped_rows:,} malformed rows were skipped.")
-    return [Trial(load_policy(run.path), books, market, source)], notes
+    try:
+        linear = _fitted(study, run, study.books(notes.append), warnings)
+    except DistribError as error:
+        linear = None
+        notes.append(f"There is no linear baseline, since it is fitted on the run's own files. {error}")
+    return Trial(load_policy(run.path), books, market, source, linear)
+
+
+def _fold(trial: Trial) -> dict[str, Any]:
+    fold: dict[str, Any] = {"head": trial.policy._head, "profit": _profit([trial.ledger])}
+    if (linear := trial.linear) and math.isfinite(linear.threshold):
+        weights = dict(zip(trial.tape.feature_names, linear.weights.tolist(), strict=True))
+        fold["linear"] = {"horizon": linear.horizon, "threshold": linear.threshold, "weights": weights}
+    return fold
+
+
+def _distribution(profits: Numbers, own: float) -> dict[str, float]:
+    low, median, high = np.quantile(profits, [0.05, 0.5, 0.95]).tolist()
+    return {"draws": len(profits), "low": low, "median": median, "high": high, "as_good": int((profits >= own).sum())}
+
+
+def _seconds(tape: Tape) -> float:
+    """The time from the first decision to the last of each stretch, and so without the gaps."""
+    firsts, lasts = tape.stretches()
+    return float((tape.times[lasts] - tape.times[firsts]).sum() / 1e9)
+
+
+def _break_even_fee(ledgers: Sequence[Ledger]) -> float | None:
+    """The fee in basis points at which the same fills would earn nothing. None if they earn nothing without one."""
+    free, at_one = (_profit([with_fee(ledger, fee) for ledger in ledgers]) for fee in (0, 1))
+    return free / (free - at_one) if free > max(at_one, 0) else None
+
+
+def _delays(ledgers: Sequence[Ledger]) -> dict[str, float] | None:
+    """Milliseconds from a decision to its fill: for the agent's orders or, if it sent none, for every decision."""
+    sent = [ledger.fills.decisions[~ledger.fills.forced] for ledger in ledgers]
+    if not any(map(len, sent)):
+        sent = [np.flatnonzero(ledger.tape.fill_books != NO_BOOK) for ledger in ledgers]
+    tapes = [ledger.tape for ledger in ledgers]
+    delays = np.concatenate(
+        [tape.book_times[tape.fill_books[rows]] - tape.times[rows] for tape, rows in zip(tapes, sent, strict=True)]
+    )
+    if not len(delays):
+        return None
+    median, high = np.quantile(delays / 1e6, [0.5, 0.9]).tolist()
+    return {"median": median, "high": high}
 
 
 def _caveats(trials: Sequence[Trial]) -> list[str]:

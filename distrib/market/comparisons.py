@@ -1,6 +1,6 @@
 """What an agent's profit is compared with: simple traders, and other fees and latencies."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +9,10 @@ import numpy as np
 from distrib.isv import at
 from distrib.market.accounts import ACCOUNT_FEATURES
 from distrib.market.books import Books
-from distrib.market.play import Ledger, Trader, agent, buy_and_hold, play
+from distrib.market.features import Numbers
+from distrib.market.linear import LinearModel
+from distrib.market.play import Ledger, Trader, agent, buy_and_hold, play, profits_of
+from distrib.market.random_traders import draws_for, random_targets
 from distrib.market.splits import Market
 from distrib.market.tape import Tape
 from distrib.model.gates import POSITION_INPUT
@@ -18,6 +21,7 @@ from distrib.model.policy import Policy
 FEES_BPS = (0, 0.1, 0.25, 0.5, 1, 2, 5)
 LATENCIES_MS = (0, 1, 10, 50, 100, 500, 1000)
 IMBALANCE_THRESHOLD = 0.6
+GATES_OFF = "gates off"
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Trial:
     books: Books
     market: Market
     source: str
+    linear: LinearModel | None  # None if the books that it would be fitted on are gone
 
     @cached_property
     def tape(self) -> Tape:
@@ -35,7 +40,7 @@ class Trial:
 
     @cached_property
     def ledger(self) -> Ledger:
-        return self.played_by(lambda _, decisions: self._orders[decisions])
+        return self.scripted(self._orders)
 
     @cached_property
     def _orders(self) -> np.ndarray:
@@ -53,6 +58,9 @@ class Trial:
     def played_by(self, trader: Trader) -> Ledger:
         return play(self.tape, self.market.terms, self.market.timing.episode_steps, trader)
 
+    def scripted(self, targets: Numbers) -> Ledger:
+        return self.played_by(lambda _, decisions: targets[decisions])
+
     def at_latency(self, milliseconds: float) -> Ledger:
         """Replays the agent's orders, sent at the same times, with another latency.
 
@@ -64,15 +72,29 @@ class Trial:
         )
 
 
-def baselines(has_sizes: bool) -> dict[str, Callable[[Trial], Ledger]]:
-    rules: dict[str, Callable[[Trial], Ledger]] = {
-        "flat": lambda trial: trial.played_by(lambda observations, decisions: np.zeros(len(decisions))),
-        "buy and hold": lambda trial: buy_and_hold(trial.tape, trial.market.terms),
-        "random": _random_at_equal_turnover,
-        "imbalance": lambda trial: trial.played_by(imbalance_rule(trial.tape, trial.market.terms.max_units)),
-        "gates off": _gates_off,
+def baselines(trials: Sequence[Trial], random: list[Ledger]) -> dict[str, list[Ledger]]:
+    """The ledgers of each baseline that these books allow, one for each trial."""
+    market = trials[0].market
+    ledgers = {
+        "flat": [trial.scripted(np.zeros(len(trial.tape))) for trial in trials],
+        "buy and hold": [buy_and_hold(trial.tape, market.terms) for trial in trials],
+        "random": random,
     }
-    return {name: rule for name, rule in rules.items() if has_sizes or name != "imbalance"}
+    if market.features.levels:
+        ledgers["imbalance"] = [trial.played_by(imbalance_rule(trial.tape, market.terms.max_units)) for trial in trials]
+    if linear := [trial.scripted(trial.linear.targets(trial.tape, market.terms)) for trial in trials if trial.linear]:
+        ledgers["linear"] = linear
+    return ledgers | {GATES_OFF: [_gates_off(trial) for trial in trials]}
+
+
+def random_traders(trials: Sequence[Trial]) -> tuple[Numbers, list[Ledger]]:
+    """The profits of many random traders over all the trials, and the ledgers of the middle one."""
+    terms, steps = trials[0].market.terms, trials[0].market.timing.episode_steps
+    draws, rng = draws_for(sum(len(trial.tape) for trial in trials)), np.random.default_rng(0)
+    scripts = [(trial, random_targets(trial.ledger, steps, draws, rng)) for trial in trials]
+    profits = np.sum([profits_of(trial.tape, terms, steps, targets) for trial, targets in scripts], axis=0)
+    middle = np.argsort(profits)[draws // 2]
+    return profits, [trial.scripted(targets[middle]) for trial, targets in scripts]
 
 
 def imbalance_rule(tape: Tape, units: int, threshold: float = IMBALANCE_THRESHOLD) -> Trader:
@@ -91,17 +113,6 @@ def imbalance_rule(tape: Tape, units: int, threshold: float = IMBALANCE_THRESHOL
 def with_fee(ledger: Ledger, basis_points: float) -> Ledger:
     """The same fills at another fee on value."""
     return replace(ledger, terms=replace(ledger.terms, fee_bps=basis_points))
-
-
-def _random_at_equal_turnover(trial: Trial) -> Ledger:
-    """Plays the agent's own positions, with each episode's reversed in time and given a random sign."""
-    units = trial.ledger.positions / trial.market.terms.lot_size
-    rng = np.random.default_rng(0)
-    for first, last in zip(*trial.tape.stretches(), strict=True):
-        for start in range(first, last + 1, trial.market.timing.episode_steps):
-            held = units[start : min(start + trial.market.timing.episode_steps - 1, last)]  # the last step is flat
-            held[:] = held[::-1] * rng.choice([-1, 1])
-    return trial.played_by(lambda observations, decisions: units[decisions])
 
 
 def _gates_off(trial: Trial) -> Ledger:

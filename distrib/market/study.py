@@ -10,13 +10,17 @@ import numpy as np
 
 from distrib.envs.environment import Environment
 from distrib.errors import DistribError
+from distrib.files import read_json
 from distrib.market.books import Books
 from distrib.market.environment import market_environment
+from distrib.market.overfitting import overfitting_warning
+from distrib.market.own_columns import column_warnings
 from distrib.market.readers import Loaded, ReadOptions, read_books
 from distrib.market.readers.options import FIRST_RULES
 from distrib.market.settings import MarketSettings
 from distrib.market.splits import Fold, Market, folds, market_for
 from distrib.market.tape import Tape
+from distrib.model.policy import load_policy
 from distrib.run import session
 from distrib.storage.folder import RunFolder
 from distrib.storage.summary import Summary
@@ -34,15 +38,18 @@ class Study:
     fingerprint: str  # of the books
     probe_times: tuple[int, ...]  # evenly through all that training and validation see, first to last
     probe_mids: tuple[float, ...]
+    warnings: tuple[str, ...] = ()  # about the user's columns
 
     @staticmethod
     def of(loaded: Loaded, options: ReadOptions, settings: MarketSettings) -> "Study":
         books, files = loaded.books, tuple(str(path.resolve()) for path in loaded.files)
         seen = np.flatnonzero(books.tradable()[: folds(len(books), settings.folds)[-1].validation.stop])
         probes = seen[np.unique(np.linspace(0, len(seen) - 1, min(_PROBES, len(seen))).round().astype(int))]
-        probed = tuple(books.times[probes].tolist()), tuple(_mids(books, probes).tolist())
+        probed = tuple(books.times[probes].tolist()), tuple(books.mids()[probes].tolist())
         market = market_for(books, settings, options.features, describe_files(files))
-        return Study(files, options, market, settings.folds, books.fingerprint(), *probed)
+        training = books.rows(folds(len(books), settings.folds)[0].training)
+        warnings = tuple(column_warnings(training, market.features))
+        return Study(files, options, market, settings.folds, books.fingerprint(), *probed, warnings)
 
     @staticmethod
     def stored_in(folder: RunFolder) -> tuple["Study", int]:
@@ -53,7 +60,7 @@ class Study:
             stored = dict(recipe["study"])
             stored["market"] = Market.from_stored(stored["market"])
             stored["options"] = ReadOptions(**{"rules": FIRST_RULES, **stored["options"]})
-            stored |= {name: tuple(stored[name]) for name in ("files", "probe_times", "probe_mids")}
+            stored |= {name: tuple(value) for name, value in stored.items() if isinstance(value, list)}
             return Study(**stored), recipe["fold"]
         except (KeyError, TypeError) as error:
             raise DistribError(f"{folder.settings} is damaged: {error}") from None
@@ -91,7 +98,15 @@ class Study:
         training = market.for_learning(training)
         name = f"market {Path(self.files[0]).name}" + f", fold {number + 1} of {self.folds}" * (self.folds > 1)
         environment = market_environment(name, training, validation, market.terms, market.timing.episode_steps)
-        return replace(environment, recipe={"study": asdict(self), "fold": number})
+        return replace(environment, recipe={"study": asdict(self), "fold": number}, notices=self.warnings)
+
+    def overfitting(self, run: RunFolder, training: Tape, validation: Tape) -> str | None:
+        """The warning, if a finished run with these spans deserves it."""
+        if not (run.is_finished() and run.final_policy.exists()):
+            return None
+        steps = read_json(run.summary)["steps"]
+        warning = overfitting_warning(load_policy(run.final_policy), steps, self.market, training, validation)
+        return f"{run.path.name}: {warning}" if warning and self.folds > 1 else warning
 
     def unseen(self, books: Books) -> Books:
         """Other books, less all that is no later than what the run has seen, if they cover the same time.
@@ -102,7 +117,7 @@ class Study:
         if not len(rows) or books.times[-1] < times[0] or books.times[0] > times[-1]:
             return books
         shared = (times >= books.times[rows[0]]) & (times <= books.times[-1])
-        theirs = np.diff(_mids(books, rows[np.searchsorted(books.times[rows], times[shared], side="right") - 1]))
+        theirs = np.diff(books.mids()[rows[np.searchsorted(books.times[rows], times[shared], side="right") - 1]])
         ours = np.diff(np.array(self.probe_mids)[shared])
         if len(ours) >= _FEWEST_PROBES and abs(ours @ theirs) < _UNRELATED * np.linalg.norm(ours) * np.linalg.norm(
             theirs
@@ -127,6 +142,7 @@ def train(loaded: Loaded, options: ReadOptions, settings: MarketSettings) -> Pat
         out = root.path if study.folds == 1 else root.fold(number).path
         environment = study.environment(loaded.books, number) if number else first
         session.start(environment, settings.for_training(study.market.timing.horizon).model_copy(update={"out": out}))
+        _warn_of_overfitting(study, loaded.books, number, RunFolder(out))
     return root.path
 
 
@@ -135,7 +151,9 @@ def resume(root: RunFolder, changes: Mapping[str, Any]) -> Summary:
     study, own = Study.stored_in(root.first_run())
     books = study.books()
     if root.settings.exists():
-        return session.resume(root, changes, study.environment(books, own))
+        summary = session.resume(root, changes, study.environment(books, own))
+        _warn_of_overfitting(study, books, own, root)
+        return summary
     for number in range(study.folds):
         folder = root.fold(number)
         if not folder.settings.exists():
@@ -143,6 +161,7 @@ def resume(root: RunFolder, changes: Mapping[str, Any]) -> Summary:
             summary = session.start(study.environment(books, number), settings)
         elif changes or not folder.is_finished() or number == study.folds - 1:
             summary = session.resume(folder, changes, study.environment(books, number))
+        _warn_of_overfitting(study, books, number, folder)
     return summary
 
 
@@ -150,5 +169,6 @@ def describe_files(files: Sequence[str | Path]) -> str:
     return str(files[0]) + f" (with {len(files) - 1} more)" * (len(files) > 1)
 
 
-def _mids(books: Books, rows: np.ndarray) -> np.ndarray:
-    return (books.bid_prices[rows, 0] + books.ask_prices[rows, 0]) / 2
+def _warn_of_overfitting(study: Study, books: Books, number: int, run: RunFolder) -> None:
+    if warning := study.overfitting(run, *study.seen_tapes(books, number)):
+        print(warning, file=sys.stderr)

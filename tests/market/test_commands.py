@@ -39,7 +39,7 @@ def test_an_agent_earns_half_of_what_the_rule_that_knows_the_planted_signal_earn
     assert result["profit"] >= rule / 2
 
     baselines = result["baselines"]
-    assert list(baselines) == ["flat", "buy and hold", "random", "imbalance", "gates off"]
+    assert list(baselines) == ["flat", "buy and hold", "random", "imbalance", "linear", "gates off"]
     assert baselines["random"]["turnover"] == pytest.approx(result["turnover"], rel=0.01)
     assert (baselines["random"]["verdict"], baselines["flat"]["profit"]) == ("no edge", 0)
     assert result["price_move"] - result["spread_cost"] - result["depth_cost"] - result["fees"] == pytest.approx(
