@@ -15,10 +15,11 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from distrib import given
 from distrib.errors import DistribError, suggestion
 from distrib.given import File, Run
+from distrib.market.live import Observer
 from distrib.market.settings import MarketSettings, Signal
 from distrib.settings import Settings, checked
 
-__all__ = ["backtest", "inspect", "synth", "train"]
+__all__ = ["backtest", "inspect", "observer", "synth", "train"]
 
 Files = File | Iterable[File]  # order-book files, or folders of them
 Reading = Mapping[str, Any] | None
@@ -88,6 +89,15 @@ def backtest(
     stated = {name: fee for name, fee in (("fee_bps", fee_bps), ("fee_per_lot", fee_per_lot)) if fee is not None}
     fees = checked(stated, MarketSettings).model_dump(include=set(stated))
     return backtest(RunFolder(given.run(run)), _paths(files), _options(reading), fees)
+
+
+def observer(run: Run) -> Observer:
+    """Makes an object that turns live books and fills into the observations that this run's policy was trained on."""
+    check_installed()
+    from distrib.market.study import Study
+    from distrib.storage.folder import RunFolder
+
+    return Observer(Study.stored_in(RunFolder(given.run(run)).first_run())[0].market)
 
 
 def check_installed() -> None:
