@@ -24,7 +24,10 @@ def widest_gap(isv: Isv) -> np.float32:
     return np.float32(isv[at.gap_limit] * (isv[at.v_max] - isv[at.v_min]))
 
 
+def gaps_to_best(values: Floats, legal: Mask) -> Floats:
+    return np.where(legal, values, -np.inf).max(axis=1, keepdims=True) - values
+
+
 def gap_penalties(values: Floats, legal: Mask, isv: Isv) -> Floats:
     """What gap widening takes off each action's target, [rows, actions], in scaled reward."""
-    gaps = np.where(legal, values, -np.inf).max(axis=1, keepdims=True) - values
-    return penalty_share(isv) * gaps.clip(0, widest_gap(isv))
+    return penalty_share(isv) * gaps_to_best(values, legal).clip(0, widest_gap(isv))

@@ -1,8 +1,9 @@
-"""What a new run takes from the kind of its action space, and the spaces that its settings ask for."""
+"""What a new run takes from the kind of its spaces, and the spaces that its settings ask for."""
 
 from dataclasses import replace
 from typing import Any
 
+from distrib import isv
 from distrib.envs.controls import with_bins
 from distrib.envs.environment import Environment
 from distrib.errors import DistribError
@@ -32,14 +33,22 @@ def spaces_as_set(environment: Environment, settings: Settings) -> Environment:
 
 
 def with_defaults(settings: Settings, environment: Environment) -> Settings:
-    """Fills in the settings that the user has not given, and whose defaults depend on the action space."""
-    space = environment.spaces.action_space
-    if space.is_discrete:
-        return settings
+    """Fills in the settings that the user has not given, and whose defaults depend on the spaces."""
+    spaces, actions = environment.spaces, environment.spaces.action_space
     given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
-    if settings.eval_head != "q" or ("policy_share" in given and settings.policy_share):
-        raise DistribError("Only a Discrete action space has a policy head, for 'eval_head' or 'policy_share' to use.")
-    defaults = {"policy_share": 0.0, **(_FOR_A_BOX if space.ordered.any() else {})}
-    if environment.spaces.image:
+    defaults: dict[str, Any] = {}
+    if spaces.memory and not spaces.image:
+        # Traces are many inputs, of which few matter: finding those takes more updates, and targets with less noise.
+        defaults |= {"n_step": 1, "replay_ratio": 2 * settings.replay_ratio}
+    if not actions.is_discrete:
+        if settings.eval_head != "q" or ("policy_share" in given and settings.policy_share):
+            raise DistribError(
+                "Only a Discrete action space has a policy head, for 'eval_head' or 'policy_share' to use."
+            )
+        defaults |= {"policy_share": 0.0, **(_FOR_A_BOX if actions.ordered.any() else {})}
+    if (dimensions := len(actions.dimensions)) > 1:
+        # Each of D dimensions makes about 1/D of an action's gap, and their errors add up: widen each D times as much.
+        defaults["gap_widening"] = round(1 - (1 - isv.BY_NAME["gap_widening"].default) / dimensions, 4)
+    if spaces.image:
         defaults.pop("hidden", None)
     return settings.model_copy(update={name: value for name, value in defaults.items() if name not in given})

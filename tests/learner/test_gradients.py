@@ -100,3 +100,47 @@ def test_numpy_gradients_match_finite_differences(hidden, bins, image):
             nudge = step * (np.arange(network.size) == place)
             difference = (objective(weights + nudge) - objective(weights - nudge)) / (2 * step)
             assert gradient[place] == pytest.approx(difference, rel=1e-4, abs=1e-6), name
+
+
+def factorised_objective_at(network, start, target, batch, isv):
+    """The value loss of an action with several dimensions, a row and a dimension at a time."""
+    atoms = np.linspace(isv[at.v_min], isv[at.v_max], network.atoms)
+    dimensions = np.split(np.arange(sum(network.counts)), np.cumsum(network.counts)[:-1])
+    (before, after), (legal, next_legal) = batch.observations, batch.legal
+
+    def log_mass(weights, inputs):
+        return log_softmax(network.forward(network.parameters(weights), inputs).value_logits)
+
+    q, next_q = (np.exp(log_mass(start, inputs)) @ atoms for inputs in (before, after))
+    next_mass = np.exp(log_mass(target, after))
+    goals = np.zeros_like(next_mass)
+    for row, importance in enumerate(batch.importance):
+        best = [max(columns[next_legal[row, columns]], key=next_q[row].item) for columns in dimensions]
+        gaps = np.array([q[row, columns[legal[row, columns]]].max() for columns in dimensions])
+        gaps -= q[row, batch.actions[row]]
+        penalties = isv[at.gap_widening] * gaps.clip(0, isv[at.gap_limit] * np.ptp(atoms))
+        for dimension, columns in enumerate(dimensions):
+            shift = np.delete(gaps - penalties, dimension).sum() - penalties[dimension]
+            moved = next_mass[row, best].mean(axis=0)[None], batch.returns[[row]] + shift, batch.discounts[[row]]
+            reach = 1 + isv[at.action_blur] * (len(columns) - 1) * network.ordered[dimension]
+            shares = (1 - np.abs(columns - batch.actions[row, dimension]) / reach).clip(0) / reach
+            goals[row, columns] = importance * shares[:, None] * project(*moved, atoms[0], atoms[-1]).mass
+    return lambda weights: -(goals * log_mass(weights, before)).sum() / len(dimensions)
+
+
+@pytest.mark.parametrize("ordered", [(False, False, False), (True, False, True)])
+def test_factorised_gradients_match_finite_differences(ordered):
+    shapes = make_shapes(inputs=3, hidden=(6,), atoms=5, batch=60, counts=(7, 2, 4), ordered=ordered)
+    network, state = shapes.network, make_state(shapes, action_blur=0.4, gap_limit=0.05)
+    backend = CpuBackend(shapes, state, 0)
+    filled(backend, shapes, random_pages(shapes.page_format, shapes.pool_pages, counts=network.counts))
+    batch = gather(backend.pool, shapes, draw_rows(backend.pool, shapes, 0, 1), state.isv, state.scales)
+    weights, target, isv = (np.float64(array) for array in (state.weights, state.target, state.isv))
+
+    gradient = np.zeros_like(weights)
+    with np.errstate(all="ignore"):
+        differentiate(network, *map(network.parameters, (weights, target)), batch, isv, network.parameters(gradient))
+    objective, nudges = factorised_objective_at(network, weights, target, batch, isv), 1e-6 * np.eye(network.size)
+    differences = [(objective(weights + nudge) - objective(weights - nudge)) / 2e-6 for nudge in nudges]
+    assert np.abs(gradient).max() > 1e-3
+    assert gradient == pytest.approx(differences, rel=1e-4, abs=1e-6)

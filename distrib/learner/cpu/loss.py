@@ -14,7 +14,7 @@ from distrib.learner.cpu.sample import Batch
 from distrib.model.acting import log_policy
 from distrib.model.argmax import Mask, best_legal, expected_values, softmax
 from distrib.model.choices import Choices
-from distrib.model.gaps import gap_penalties
+from distrib.model.gaps import gap_penalties, gaps_to_best
 from distrib.model.network import Floats, Network
 
 LARGEST_LOG_RATIO = 20.0
@@ -203,25 +203,35 @@ def ppo_loss(batch: Batch, rows: Indices, policy: _Policy, advantages: Floats, i
 def _target(choices: Choices, batch: Batch, passes: Passes, atom_values: Floats, isv: Isv) -> _Target:
     """Double DQN: the online network picks the next action, and the target network gives its distribution.
 
-    That is the mean of those of the action's columns. For each dimension it is moved by the n-step return, less the gap
-    penalty of the column that was taken there, and projected onto the atoms.
+    That is the mean of those of the action's columns. For each dimension it is moved by the n-step return and by
+    `_shifts`, and projected onto the atoms.
     """
     each = choices.each(np.arange(len(batch.rows)))
-    legal, next_legal = map(choices.split, batch.legal)
-    places = best_legal(choices.split(passes.next_values), next_legal)
+    places = best_legal(choices.split(passes.next_values), choices.split(batch.legal[1]))
     best = each, choices.columns(places).ravel()
     next_mass = choices.mean(softmax(passes.target_logits[best]))
-    penalties = choices.merge(gap_penalties(choices.split(passes.values), legal, isv))[each, batch.actions.ravel()]
-    if len(choices) > 1:
-        own = choices.split(passes.values)
-        gaps = choices.merge(np.where(legal, own, -np.inf).max(axis=1, keepdims=True) - own)[each, batch.actions.ravel()]
-        true = gaps - penalties
-        penalties = penalties - isv[at.x_backfit] * (choices.each(choices.mean(true)) * len(choices) - true)
-    returns, discounts = choices.each(batch.returns) - penalties, choices.each(batch.discounts)
+    returns = choices.each(batch.returns) + _shifts(choices, batch, passes.values, isv)
+    discounts = choices.each(batch.discounts)
     moved = project(choices.each(next_mass), returns, discounts, isv[at.v_min], isv[at.v_max])
     gaps = np.abs(choices.mean(passes.next_values[best]) - expected_values(next_mass, atom_values))
     valid = np.logical_and.reduce((moved.valid & (places >= 0)).reshape(len(batch.rows), -1), axis=1)
     return _Target(moved.mass, choices.mean(moved.mass @ atom_values), choices.mean(moved.clipped_mass), gaps, valid)
+
+
+def _shifts(choices: Choices, batch: Batch, values: Floats, isv: Isv) -> Floats:
+    """What is added to each dimension's target, [batch × dimensions].
+
+    It loses the gap penalty of the column that was taken. And it gains what the other dimensions' choices cost beside
+    their best, so that a column learns its value when the rest of the action is right. Without that, a column that was
+    last tried while the rest was poor would look poor for ever.
+    """
+    values, legal = choices.split(values), choices.split(batch.legal[0])
+    taken = choices.each(np.arange(len(batch.rows))), batch.actions.ravel()
+    penalties = choices.merge(gap_penalties(values, legal, isv))[taken]
+    if len(choices) == 1:
+        return -penalties
+    regrets = (choices.merge(gaps_to_best(values, legal))[taken] - penalties).reshape(-1, len(choices))
+    return (regrets.sum(axis=1, keepdims=True) - regrets).ravel() - penalties
 
 
 def _divergences(target_mass: Floats, logits: Floats) -> Floats:

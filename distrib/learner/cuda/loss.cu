@@ -117,7 +117,7 @@ __device__ __forceinline__ float blur_reach(Dimension columns, const float* isv)
     if (!ANY_ORDERED || !columns.ordered) return 1;
     const float planned = isv[at::planned_updates];
     const float left = planned > 0 ? fmaxf(1 - (isv[at::update_step] + isv[at::update_offset]) / planned, 0) : 1;
-    return 1 + (isv[at::action_blur] * left + isv[at::x_blur_end] * (1 - left)) * (columns.count - 1);
+    return 1 + isv[at::action_blur] * left * (columns.count - 1);
 }
 
 // `value_loss` for the bins around the one that was taken, with weights that fall in a straight line.
@@ -235,28 +235,23 @@ extern "C" __global__ __launch_bounds__(LOSS_THREADS, 1) void loss(
     }
 
     // Double DQN: the online network picks the next action, and the target network gives its distribution.
-    Atoms next_mass = {}, x_mass = {};
-    float next_value = 0, x_gaps = 0, x_penalty = 0;
-    float faults = 0;
+    Atoms next_mass = {};
+    float next_value = 0, faults = 0;
+    float regrets = 0;  // what the action's choices cost, beside the best in each dimension
     each_dimension([&](int dimension, Dimension columns) {
         const Best best = best_legal(next_values + columns.first, row.legal[1] + columns.first, columns.count);
         const Atoms mass = softmax(Atoms::load(next + (columns.first + max(best.action, 0)) * ATOMS, -INFINITE));
         Atoms::each([&](int part, int) { next_mass[part] += mass[part]; });
         next_value += best.score;
         faults += best.action < 0;
-        if (DIMENSIONS > 1) {
+        if constexpr (DIMENSIONS > 1) {
             const float gap = gap_of(row.actions[dimension], now_values, row.legal[0], columns);
-            x_gaps += gap - gap_penalty(gap, support, isv);
-            x_penalty += gap_penalty(gap, support, isv);
-            const Atoms own = softmax(Atoms::load(now + row.actions[dimension] * ATOMS, -INFINITE));
-            Atoms::each([&](int part, int) { x_mass[part] += own[part]; });
+            regrets += gap - gap_penalty(gap, support, isv);
         }
     });
 #pragma unroll
     for (int part = 0; part < Atoms::PARTS; ++part) next_mass[part] = row_mean(next_mass[part]);
-    for (int part = 0; part < Atoms::PARTS; ++part) x_mass[part] = row_mean(x_mass[part]);
-    x_gaps = row_sum(x_gaps);
-    x_penalty = row_mean(x_penalty);
+    regrets = row_sum(regrets);
     const Shares shares = batch_shares(tile_shares);
     const float importance = shares.importance > 0 ? row.importance / shares.importance : 0;
 
@@ -265,28 +260,17 @@ extern "C" __global__ __launch_bounds__(LOSS_THREADS, 1) void loss(
         const int taken = row.actions[dimension];
         const Atoms log_mass = log_softmax(Atoms::load(now + taken * ATOMS, -INFINITE));
         const float gap = gap_of(taken, now_values, row.legal[0], columns);
-        float penalty = gap_penalty(gap, support, isv);
-        const bool x_mix = DIMENSIONS > 1 && isv[at::x_mix] > 0;
-        if (DIMENSIONS > 1) penalty -= isv[at::x_backfit] * (x_gaps - (gap - penalty));
-        if (x_mix) penalty = x_penalty;
-        const Projection target = project(next_mass, row.scaled_return - penalty, row.discount, support);
+        const float penalty = gap_penalty(gap, support, isv);
+        float scaled_return = row.scaled_return - penalty;
+        if constexpr (DIMENSIONS > 1) scaled_return += regrets - (gap - penalty);  // those of the other dimensions
+        const Projection target = project(next_mass, scaled_return, row.discount, support);
         taken_value += now_values[taken];
         target_value += expected_value(target.mass, support);
-        divergence += Atoms::sum([&](int part, int) {
-            return target.mass[part] *
-                   (__logf(target.mass[part] + 1e-30f) - (x_mix ? __logf(x_mass[part] + 1e-30f) : log_mass[part]));
-        });
+        divergence += Atoms::sum(
+            [&](int part, int) { return target.mass[part] * (__logf(target.mass[part] + 1e-30f) - log_mass[part]); });
         clipped_mass += target.clipped_mass;
         faults += !target.valid;
-        if (x_mix) {
-            const float total = Atoms::sum(
-                [&](int part, int) { return target.mass[part] * __expf(log_mass[part]) / (x_mass[part] + 1e-30f); });
-            Atoms::each([&](int part, int atom) {
-                out.store(
-                    taken * ATOMS + atom, importance / DIMENSIONS * __expf(log_mass[part]) *
-                                              (total - target.mass[part] / (x_mass[part] + 1e-30f)));
-            });
-        } else if (index < PRIORITIZED_ROWS) {
+        if (index < PRIORITIZED_ROWS) {
             const float reach = blur_reach(columns, isv);
             const float weight = importance * (1.f / DIMENSIONS) / reach;
             value_loss(log_mass, target.mass, taken, weight, out);
