@@ -148,6 +148,7 @@ inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline float __saturatef(float value) { return fminf(fmaxf(value, 0), 1); }
 inline float __frcp_rn(float value) { return 1 / value; }
 inline float __fdividef(float above, float below) { return above / below; }
+inline float __fmul_rn(float left, float right) { return left * right; }
 template <class Number> Number atomicAdd(Number* place, Number more) { return (*place += more) - more; }
 #define rsqrtf(value) (1 / sqrtf(value))
 #define __expf expf

@@ -1,5 +1,4 @@
-// The value, forecast, PPO and distillation losses, as their gradients at the logits. A warp takes a row, or if an
-// action has several dimensions, a block does, and its warps share those.
+// The value, forecast, PPO and distillation losses, as their gradients at the logits.
 //
 // Gradients are multiplied by LOSS_SCALE, which keeps them in FP16's range, until they are summed over the batch.
 
@@ -56,52 +55,34 @@ __device__ __forceinline__ Policy over_legal(Choices logits, const Choices& lega
     return policy;
 }
 
-// Sums each lane's value over the warps of a row. Every thread of the block must call it.
-__device__ __forceinline__ float row_sum(float value) {
-    if constexpr (ROW_WARPS > 1) {
-        __shared__ float parts[ROW_WARPS][32];
-        parts[warp_index()][lane_index()] = value;
-        __syncthreads();
-        value = 0;
-#pragma unroll
-        for (int warp = 0; warp < ROW_WARPS; ++warp) value += parts[warp][lane_index()];
-        __syncthreads();
-    }
-    return value;
-}
+// What the loss needs of one dimension of a row.
+struct Reading {
+    Dimension columns;
+    Spread<WIDEST> values;  // -inf where illegal
+    Best next;
+    Atoms next_logits;
+    int taken;
+    Atoms taken_logits;
+    float taken_value;
 
-__device__ __forceinline__ float row_mean(float sum) { return row_sum(sum) * (1.f / DIMENSIONS); }
+    __device__ __forceinline__ float gap() const { return values.largest() - taken_value; }
+};
 
-__device__ __forceinline__ void sync_row() {
-    if constexpr (ROW_WARPS > 1) __syncthreads();
-    else __syncwarp();
-}
+// Where a row's return bootstraps, and what its action's choice cost beside the best one.
+struct Outlook {
+    Atoms mass;
+    float value, regret, faults;
+};
 
-// Calls visit(dimension, its columns) for this warp's share of an action's dimensions.
-template <class Function>
-__device__ __forceinline__ void each_dimension(Function visit) {
-    if constexpr (DIMENSIONS == 1) visit(0, Dimension{0, ACTIONS, ANY_ORDERED});
-    else
-        for (int dimension = warp_index(); dimension < DIMENSIONS; dimension += ROW_WARPS)
-            visit(dimension, CHOICES[dimension]);
-}
+struct Fit {
+    float taken_value, target_value, divergence, clipped_mass, faults;
+};
 
 // What gap widening takes off the target of the column that was taken, as in model/gaps.py.
 __device__ __forceinline__ float gap_penalty(float gap, Support support, const float* isv) {
     const float widest_gap = isv[at::gap_limit] * (support.high - support.low);
     const float share = isv[at::gap_widening] * fminf(__fdividef(isv[at::update_step] + 1, isv[at::gap_warmup]), 1);
-    return share * clamped(gap, 0.f, widest_gap);
-}
-
-__device__ __forceinline__ float gap_of(int taken, const float* values, const bool* legal, Dimension columns) {
-    const auto rivals = Spread<WIDEST>::of(
-        [&](int place) {
-            if (place >= columns.count) return -INFINITE;
-            const float value = values[columns.first + place];
-            return legal[columns.first + place] ? value : -INFINITE;
-        },
-        -INFINITE);
-    return rivals.largest() - values[taken];
+    return __fmul_rn(share, clamped(gap, 0.f, widest_gap));  // never fused, so that every use of it rounds alike
 }
 
 // The gradient of weight * KL(target || Z), where log_mass is log Z of one column.
@@ -224,95 +205,92 @@ extern "C" __global__ __launch_bounds__(LOSS_THREADS, 1) void loss(
     const Support support(isv);
     const RowDeltas out = {saved.halves + LAYERS[DEPTH].before_norm, index};
     out.clear();
-    sync_row();  // the zeros land before the deltas below
 
-    // Loads come as early as they can, so that they are in flight together.
+    // Double DQN: the online network picks the next action, and the target network gives its distribution.
+    const auto read = [&](int dimension) {
+        const Dimension columns = columns_of(dimension);
+        const auto legal_values = Spread<WIDEST>::of(
+            [&](int place) {
+                if (place >= columns.count) return -INFINITE;
+                const float value = now_values[columns.first + place];
+                return row.legal[0][columns.first + place] ? value : -INFINITE;
+            },
+            -INFINITE);
+        const int taken = row.actions[dimension];
+        const Best best = best_legal(next_values + columns.first, row.legal[1] + columns.first, columns.count);
+        const Atoms next_logits = Atoms::load(next + (columns.first + max(best.action, 0)) * ATOMS, -INFINITE);
+        const Atoms taken_logits = Atoms::load(now + taken * ATOMS, -INFINITE);
+        return Reading{columns, legal_values, best, next_logits, taken, taken_logits, now_values[taken]};
+    };
+
+    // All loads come first, so that they are in flight together.
     Choices legal = {}, q = {}, policy_logits = {};
     if constexpr (POLICY_HEAD) {
         legal = Choices::of([&](int choice) { return float(row.legal[0][choice]); }, 0);
         q = Choices::load(now_values, -INFINITE);
         policy_logits = Choices::load(now + FIRST_POLICY, -INFINITE);
     }
-
-    // Double DQN: the online network picks the next action, and the target network gives its distribution.
-    Atoms next_mass = {};
-    float next_value = 0, faults = 0;
-    float regrets = 0;  // what the action's choices cost, beside the best in each dimension
-    each_dimension([&](int dimension, Dimension columns) {
-        const Best best = best_legal(next_values + columns.first, row.legal[1] + columns.first, columns.count);
-        const Atoms mass = softmax(Atoms::load(next + (columns.first + max(best.action, 0)) * ATOMS, -INFINITE));
-        Atoms::each([&](int part, int) { next_mass[part] += mass[part]; });
-        next_value += best.score;
-        faults += best.action < 0;
-        if constexpr (DIMENSIONS > 1) {
-            const float gap = gap_of(row.actions[dimension], now_values, row.legal[0], columns);
-            regrets += gap - gap_penalty(gap, support, isv);
-        }
-    });
-#pragma unroll
-    for (int part = 0; part < Atoms::PARTS; ++part) next_mass[part] = row_mean(next_mass[part]);
-    regrets = row_sum(regrets);
+    const Reading own = read(own_dimension());
+    const float row_importance = row.importance;
     const Shares shares = batch_shares(tile_shares);
-    const float importance = shares.importance > 0 ? row.importance / shares.importance : 0;
 
-    float taken_value = 0, target_value = 0, divergence = 0, clipped_mass = 0;
-    each_dimension([&](int dimension, Dimension columns) {
-        const int taken = row.actions[dimension];
-        const Atoms log_mass = log_softmax(Atoms::load(now + taken * ATOMS, -INFINITE));
-        const float gap = gap_of(taken, now_values, row.legal[0], columns);
-        const float penalty = gap_penalty(gap, support, isv);
-        float scaled_return = row.scaled_return - penalty;
-        if constexpr (DIMENSIONS > 1) scaled_return += regrets - (gap - penalty);  // those of the other dimensions
-        const Projection target = project(next_mass, scaled_return, row.discount, support);
-        taken_value += now_values[taken];
-        target_value += expected_value(target.mass, support);
-        divergence += Atoms::sum(
-            [&](int part, int) { return target.mass[part] * (__logf(target.mass[part] + 1e-30f) - log_mass[part]); });
-        clipped_mass += target.clipped_mass;
-        faults += !target.valid;
-        if (index < PRIORITIZED_ROWS) {
-            const float reach = blur_reach(columns, isv);
-            const float weight = importance * (1.f / DIMENSIONS) / reach;
-            value_loss(log_mass, target.mass, taken, weight, out);
-            if (ANY_ORDERED) blurred_value_loss(now, target.mass, taken, columns, reach, weight, out);
-        }
-    });
-    next_value = row_mean(next_value);
-    taken_value = row_mean(taken_value);
-    target_value = row_mean(target_value);
-    divergence = row_mean(divergence);
-    clipped_mass = row_mean(clipped_mass);
-    faults = row_sum(faults);
-
-    Policy policy = {};
-    float advantage = target_value - taken_value;
+    Policy policy = {}, teacher = {};
     if constexpr (POLICY_HEAD) {
         policy = over_legal(policy_logits, legal);
-        advantage =
-            target_value - Choices::sum([&](int part, int) { return policy.pi[part] * (legal[part] ? q[part] : 0); });
+        teacher = teacher_of(q, legal, shares, isv);
     }
-    const bool used = row.valid && faults == 0 && isfinite(divergence + advantage);
+    const auto regret_of = [&](float gap) { return gap - gap_penalty(gap, support, isv); };
+    const Outlook outlook = mean_of_dimensions(own, read, [&](const Reading& one) {
+        const float regret = DIMENSIONS > 1 ? regret_of(one.gap()) : 0;
+        return Outlook{softmax(one.next_logits), one.next.score, regret, float(one.next.action < 0)};
+    });
+    const float importance = shares.importance > 0 ? row_importance / shares.importance : 0;
+    sync_row();  // the zeros of `clear` land before the deltas below
+    const Fit fit = mean_of_dimensions(own, read, [&](const Reading& one) {
+        const float gap = one.gap();
+        const Atoms log_mass = log_softmax(one.taken_logits);
+        float scaled_return = row.scaled_return - gap_penalty(gap, support, isv);
+        if constexpr (DIMENSIONS > 1) scaled_return += DIMENSIONS * outlook.regret - regret_of(gap);  // the others'
+        const Projection target = project(outlook.mass, scaled_return, row.discount, support);
+        const float target_value = expected_value(target.mass, support);
+        const float divergence = Atoms::sum(
+            [&](int part, int) { return target.mass[part] * (__logf(target.mass[part] + 1e-30f) - log_mass[part]); });
+        if (index < PRIORITIZED_ROWS) {
+            const float reach = blur_reach(one.columns, isv);
+            const float weight = importance * (1.f / DIMENSIONS) / reach;
+            value_loss(log_mass, target.mass, one.taken, weight, out);
+            if (ANY_ORDERED) blurred_value_loss(now, target.mass, one.taken, one.columns, reach, weight, out);
+        }
+        return Fit{one.taken_value, target_value, divergence, target.clipped_mass, float(!target.valid)};
+    });
+
+    float baseline = fit.taken_value;
+    if constexpr (POLICY_HEAD)
+        baseline = Choices::sum([&](int part, int) { return policy.pi[part] * (legal[part] ? q[part] : 0); });
+    const float advantage = fit.target_value - baseline;
+    const float td_error = fit.target_value - fit.taken_value;
+    const bool used = row.valid && outlook.faults == 0 && fit.faults == 0 && isfinite(fit.divergence + advantage);
 
     Totals totals = {};
     totals.skipped_rows = row.valid && !used;
     if (used) {
         totals.used_rows = 1;
-        totals.mean_q = taken_value;
+        totals.mean_q = fit.taken_value;
         if (index < PRIORITIZED_ROWS) {
-            const float error = fmaxf(divergence, 0);
+            const float error = fmaxf(fit.divergence, 0);
             if (leads) errors[row.row] = error;
             totals.prioritized_rows = 1;
             totals.value_loss = importance * error;
-            totals.td_error = fabsf(target_value - taken_value);
-            totals.target_gap = fabsf(next_value - expected_value(next_mass, support));
-            totals.clipped_mass = clipped_mass;
+            totals.td_error = fabsf(td_error);
+            totals.target_gap = fabsf(outlook.value - expected_value(outlook.mass, support));
+            totals.clipped_mass = fit.clipped_mass;
             totals.largest_error = error;
             if (FORECAST_BINS && row.label > 0)
                 forecast_loss(now + FIRST_FORECAST, row.label, importance, isv, out, totals);
         }
         if constexpr (POLICY_HEAD) {
             const float weight = isv[at::q_distill_lambda] / fmaxf(shares.valid_rows, 1);
-            Choices deltas = distillation_loss(policy, teacher_of(q, legal, shares, isv), weight, totals);
+            Choices deltas = distillation_loss(policy, teacher, weight, totals);
             if (index >= PRIORITIZED_ROWS) {
                 const float choices = Choices::sum([&](int part, int) { return legal[part]; });
                 ppo_loss(policy, row, advantage, choices, 1 / fmaxf(shares.fresh_rows, 1), isv, deltas, totals);
@@ -325,6 +303,6 @@ extern "C" __global__ __launch_bounds__(LOSS_THREADS, 1) void loss(
     }
     if (leads) {
         row_totals[index] = totals;
-        if (index < PRIORITIZED_ROWS) td_errors[index] = used ? target_value - taken_value : NOT_A_NUMBER;
+        if (index < PRIORITIZED_ROWS) td_errors[index] = used ? td_error : NOT_A_NUMBER;
     }
 }

@@ -31,6 +31,7 @@ FILES = (  # each may use what is before it
     "backward.cu",
     "gradients.cu",
     "adam.cu",
+    "dimensions.cuh",
     "loss.cu",
     "kurtosis.cuh",
     "signals.cuh",
