@@ -122,8 +122,8 @@ def value_loss(network: Network, batch: Batch, mass: Floats, target: _Target, is
 def blur(network: Network, actions: NDArray[np.int32], isv: Isv) -> Floats:
     """How much of each dimension's target each of its columns gets, [rows, columns]: a triangle around the action.
 
-    Neighbours in a Box are worth about the same, so early on they learn from each other, and many bins learn about as
-    fast as a few. The triangle narrows to the one bin as the run ends.
+    Neighbours in a Box are worth about the same, so early on they learn from each other, which makes a fine grid learn
+    faster. The triangle narrows to the one bin as the run ends.
     """
     choices = network.choices
     planned = isv[at.planned_updates]
