@@ -1,4 +1,4 @@
-"""Memory as traces: the last few observations and actions, and their decaying sums.
+"""Memory as traces: the last few observations and actions, their decaying sums, and the episode's first observation.
 
 Nothing here is learned, and the state is a linear recurrence that starts from zeros. So the learner only sees wider
 observations, and ONNX can take and return the state.
@@ -17,8 +17,9 @@ from distrib.model.scales import Numbers
 from distrib.model.spaces import Memory, Part, Spaces
 
 LAGS = 4
-RATES = np.array([1 / 4, 1 / 16, 1 / 64, 1 / 256], np.float32)
+RATES = np.array([1 / 4, 1 / 16, 1 / 64, 1 / 256, 0], np.float32)
 GAINS = np.sqrt(RATES) / 2  # so that the sums of noise are about equally large
+FIRST_GAINS = np.where(RATES > 0, GAINS, np.float32(1))  # the sum that never decays takes in only the first step
 FRAMES = 4  # of an image that is no stack already
 LIMIT = 1e6  # spreads, within which a traced number is held
 MOST_OF_PIXELS, MOST_OF_NUMBERS, MOST_OF_ACTIONS = 32, 64, 32  # features that are traced; more are projected onto these
@@ -114,7 +115,8 @@ class Traces:
 
         earlier = state[:, self.lags].reshape(rows, LAGS, -1) + (1 - begun[:, None]) * self.is_number * now
         later = np.concatenate([now, earlier[:, :-1]], axis=1)
-        sums = (1 - RATES[:, None]) * state[:, self.sums].reshape(rows, len(RATES), -1) + GAINS[:, None] * now
+        gains = np.where(begun > 0, GAINS, FIRST_GAINS)[:, :, None]
+        sums = (1 - RATES[:, None]) * state[:, self.sums].reshape(rows, len(RATES), -1) + gains * now
         frames = state[:, self.frames]
         if self.memory.frames > 1:
             frames = np.where(begun > 0, frames, np.tile(encoded[:, :pixels], self.memory.frames - 1))

@@ -32,14 +32,15 @@ def maker(case):
     return partial(Strict, ACTION_SPACES[kind], observations)
 
 
-def test_traces_are_the_last_steps_and_their_decaying_sums():
+def test_traces_are_the_last_steps_their_decaying_sums_and_the_first_step():
     traces = untrained(partial(Strict, spaces.Discrete(2), spaces.Discrete(3)), memory=True)._traces
     rng, state, history, last_action = np.random.default_rng(0), traces.blank(1), [np.zeros(5)] * LAGS, np.zeros(2)
     for _ in range(20):
         observation, action = np.eye(3)[rng.integers(3)], rng.integers(2, size=1)
         inputs, state = traces.observe(state, observation[None])
         history.insert(0, np.concatenate([observation, last_action]))
-        sums = [np.sqrt(rate) / 2 * (1 - rate) ** np.arange(len(history)) @ history for rate in RATES]
+        sums = [np.sqrt(rate) / 2 * (1 - rate) ** np.arange(len(history)) @ history for rate in RATES[:-1]]
+        sums.append(history[-LAGS - 1])  # the first step
         np.testing.assert_allclose(inputs[0], np.concatenate([*history[: LAGS + 1], *sums]), atol=1e-6)
         traces.note_actions(state, action)
         last_action = np.eye(2)[action[0]]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from distrib.model.export.graph import Graph
-from distrib.model.memory import GAINS, LAGS, LIMIT, RATES, Traces
+from distrib.model.memory import FIRST_GAINS, GAINS, LAGS, LIMIT, RATES, Traces
 
 
 def observe(graph: Graph, traces: Traces, encoded: str) -> tuple[str, list[str]]:
@@ -18,14 +18,16 @@ def observe(graph: Graph, traces: Traces, encoded: str) -> tuple[str, list[str]]
     later = graph("Concat", now, graph.part(earlier, slice(LAGS - 1)), axis=1)
     shown = graph("Sub", earlier, graph("Mul", later, traces.is_number))
     sums = graph.reshaped(graph.part(state, traces.sums), len(RATES), traces.width)
-    sums = graph("Add", graph("Mul", sums, 1 - RATES[:, None]), graph("Mul", now, GAINS[:, None]))
+    has_begun = graph("Greater", begun, np.float32(0))
+    gains = graph.reshaped(graph("Where", has_begun, GAINS, FIRST_GAINS), len(RATES), 1)
+    sums = graph("Add", graph("Mul", sums, 1 - RATES[:, None]), graph("Mul", now, gains))
     shown, later, sums = (graph("Flatten", it, axis=1) for it in (shown, later, sums))
 
     inputs = graph("Concat", encoded, action, shown, sums, axis=1)
     if traces.memory.frames == 1:
         return inputs, [later, sums]
     first_frames = graph("Concat", *[graph.part(encoded, slice(traces.pixels))] * (traces.memory.frames - 1), axis=1)
-    frames = graph("Where", graph("Greater", begun, np.float32(0)), graph.part(state, traces.frames), first_frames)
+    frames = graph("Where", has_begun, graph.part(state, traces.frames), first_frames)
     inputs = graph("Concat", frames, inputs, axis=1)
     return inputs, [later, sums, graph.part(inputs, slice(traces.pixels, traces.memory.frames * traces.pixels))]
 
