@@ -12,7 +12,6 @@ from distrib.envs.environment import Given
 from distrib.errors import DistribError
 from distrib.files import read_json
 from distrib.filming import clip_of
-from distrib.model.memory import as_seen
 from distrib.model.policy import load_policy
 from distrib.model.spaces import Spaces
 from distrib.monitoring.report.comparison import write_comparison
@@ -77,9 +76,7 @@ def write_report(run: Path, out: Path | None = None, env: Given | None = None) -
     folder = RunFolder(run)
     record = _record(folder)
     path = lasting(out) if out else folder.path / "report.html"
-    write_training(
-        record, path, _sample(folder), _inputs(folder, as_seen(record.spaces)), partial(clip_of, folder, env)
-    )
+    write_training(record, path, _sample(folder), _inputs(folder, record.spaces), partial(clip_of, folder, env))
     return path
 
 

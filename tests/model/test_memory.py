@@ -130,4 +130,6 @@ def test_a_run_with_memory_resumes_and_reports(tmp_path):
         distrib.resume(first, env=make, memory=False)
     assert distrib.resume(first, env=make, steps=3000).updates > first.updates > 0
     assert distrib.evaluate(first, make, 2).episodes == 2
-    assert "observation.memory" in distrib.report(first).read_text()
+    page = distrib.report(first).read_text()
+    assert "observation.fuel" in page
+    assert "observation.memory" not in page

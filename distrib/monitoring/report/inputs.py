@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from distrib.model.memory import as_seen
 from distrib.model.scales import AS_IS, Numbers, Scales
 from distrib.model.spaces import Spaces
 
@@ -36,11 +37,14 @@ class Inputs:
 def inputs(spaces: Spaces, scales: Scales, seen: tuple[Numbers, Numbers], first: tuple[Numbers, Numbers]) -> Inputs:
     """Describes each input's scale and range, for the report.
 
-    `seen` and `first` are the least and the greatest values: so far, and when the scales were fitted.
+    `seen` and `first` are the least and the greatest values: so far, and when the scales were fitted. Memory's traces
+    are left out, since a user can do nothing about them.
     """
-    names, origins = map(np.array, zip(*_entries(spaces), strict=True))
+    names, origins = map(np.array, zip(*_entries(as_seen(spaces)), strict=True))
     lows, highs = (bound.astype(np.float64) for bound in seen)
     is_scaled = scales.spreads != AS_IS
+    if spaces.memory:
+        is_scaled[-as_seen(spaces).parts[-1].width :] = False
     is_constant = is_scaled & (lows == highs)
     has_left = is_scaled & (highs - lows > LEFT_ITS_RANGE * (first[1].astype(np.float64) - first[0]))
     remarks = np.select([is_constant, has_left], ["constant", "left its range"], "")
