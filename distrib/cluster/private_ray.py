@@ -29,6 +29,7 @@ _VARIABLES = {
     # Without these two, the run would wait for an idle worker on every core, however few it needs.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_worker_niceness": "0",  # at Ray's own 15, a run crawls beside any other busy program
 }
 _READ_ON_IMPORT = {  # Ray's constants for the first two variables, and their values without those
     "ENABLE_RAY_CLUSTER": sys.platform not in ("win32", "darwin"),

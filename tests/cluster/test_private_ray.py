@@ -67,6 +67,15 @@ def test_a_run_leaves_nothing_in_a_temporary_folder_of_any_length(tmp_path, temp
 
 
 @pytest.mark.slow
+def test_workers_are_as_urgent_as_the_command(tmp_path):
+    with started(endless(tmp_path / "run"), tmp_path / "log") as process:
+        wait_for_more_steps(tmp_path / "run", 1)
+        driver = psutil.Process(process.pid)
+        workers = [child for child in driver.children(recursive=True) if child.name().startswith("ray::")]
+        assert {worker.nice() for worker in workers} == {driver.nice()}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["while Ray starts", "while workers start", "in training"])
 def test_nothing_stays_after_kill_9_even_if_the_driver_is_not_reaped(tmp_path, temporary, moment):
     run = tmp_path / "run"
