@@ -39,7 +39,7 @@ def inspect(files: Files, *, reading: Reading = None) -> list[dict[str, Any]]:
 def synth(path: File, rows: int = 100_000, *, edge: float = 1, seed: int = 0, signal: str = "linear") -> Path:
     """Writes made-up books to a new Parquet or CSV file. An `edge` of 0 is a random walk, and 1 a clear signal.
 
-    The `signal` is "linear", or one that no straight line fits: "band" or "product".
+    The `signal` is "linear", or one that no straight line fits: "strength" or "product".
     """
     check_installed()
     from distrib.market.synth import synthetic_books, write_books

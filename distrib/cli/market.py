@@ -112,7 +112,7 @@ def synth(
     ] = 1,
     seed: Annotated[int, typer.Option(min=0, metavar="S")] = 0,
     signal: Annotated[
-        str, typer.Option(metavar="linear|band|product", help="Its shape. No straight line fits the last two.")
+        str, typer.Option(metavar="linear|strength|product", help="Its shape. No straight line fits the last two.")
     ] = "linear",
 ) -> None:
     """Make up order books, with or without a planted signal."""

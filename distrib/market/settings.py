@@ -7,7 +7,7 @@ from pydantic import Field
 
 from distrib.settings import Count, Settings
 
-Signal = Literal["linear", "band", "product"]  # the kinds that made-up books can hold
+Signal = Literal["linear", "strength", "product"]  # the kinds that made-up books can hold
 
 _DEFAULTS: dict[str, Any] = {
     "eval_head": "best",

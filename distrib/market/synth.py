@@ -18,7 +18,7 @@ _TICKS_IN_ONE = 100
 _MOVE_CHANCE = 0.4
 _LEAN = 0.8
 _PERSISTENCE = 0.97
-_BAND_TURNS = 4.8  # radians, which leave the tilt with no linear part
+_STRONG = 0.59  # the hidden number is further than this from zero for half of the time
 _START = np.datetime64("2024-01-01", "ns").astype(np.int64)
 _SPACING = 100_000_000
 
@@ -28,13 +28,18 @@ def synthetic_books(rows: int, edge: float, seed: int, signal: Signal = "linear"
 
     A slow hidden number in (-1, 1) shows as the imbalance of the best sizes. It tilts the next move by `edge`: at 0
     the price is a random walk, which no trader can beat. With the signal "linear", the tilt is that number. With
-    "band", the price follows a mild imbalance and goes against a strong one. With "product", a second such number shows
-    at the second level, and the price rises when the two agree. No straight line fits either of those.
+    "strength", the price rises while the imbalance is strong on either side, and falls while it is mild. With
+    "product", a second such number shows at the second level, and the price rises when the two agree. No straight line
+    fits either of those.
     """
     rng = np.random.default_rng(seed)
     shown = _slow_numbers(rng, rows)
     second = _slow_numbers(np.random.default_rng([seed, 1]), rows)
-    tilts = {"linear": shown, "band": np.sin(_BAND_TURNS * shown), "product": np.tanh(4 * shown * second)}[signal]
+    tilts = {
+        "linear": shown,
+        "strength": np.tanh(6 * (np.abs(shown) - _STRONG)),
+        "product": np.tanh(4 * shown * second),
+    }[signal]
     rises = rng.random(rows) < (1 + edge * _LEAN * tilts) / 2
     moves = (rng.random(rows) < _MOVE_CHANCE) * np.where(rises, 1, -1)
     bids = max(100 * _TICKS_IN_ONE, round(20 * rows**0.5)) + np.cumsum(moves) - moves

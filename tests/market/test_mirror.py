@@ -39,7 +39,7 @@ def test_opposite_orders_earn_the_same_in_the_mirror_image():
 
 @pytest.mark.parametrize(
     ("signal", "edge", "expected"),
-    [("linear", 1, False), ("band", 1, False), ("product", 1, True), ("product", 0, False)],
+    [("linear", 1, False), ("strength", 1, True), ("product", 1, True), ("product", 0, False)],
 )
 def test_books_are_not_mirrored_if_that_would_cancel_their_signal(signal, edge, expected):
     books = synthetic_books(10_000, edge, 0, signal)
