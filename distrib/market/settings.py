@@ -11,6 +11,8 @@ Signal = Literal["linear", "strength", "product"]  # the kinds that made-up book
 
 _DEFAULTS: dict[str, Any] = {
     "eval_head": "best",
+    # A step teaches the worth of one target on one row, so each row is best played several times.
+    "steps": 400_000,
     # Returns of several steps would charge an action with the costs of the exploration after it.
     "n_step": 1,
     # An agent that has learned to stay flat is slow to trade again if gaps are widened, or the atoms are coarse.
@@ -18,13 +20,16 @@ _DEFAULTS: dict[str, Any] = {
     "reward_scale_headroom": 1.25,
     # Rewards are mostly noise. Large batches average it out, and a small network that soon forgets cannot memorise it.
     "hidden": (32,),
-    "batch": 512,
-    "replay_ratio": 8,
+    "atoms": 31,
+    "batch": 1024,
     "learning_rate": 0.01,
     "weight_decay": 1,
     # Priorities would favour the rare large moves, and so bias the mean, unless their weights undo that in full.
     "per_beta": 1,
 }
+_ROWS_TRAINED = 1_600_000  # in a run, as far as the replay ratio's bounds allow
+_LEAST_RATIO, _MOST_RATIO = 4, 16
+_EVALUATIONS = 5  # among many policies, the best on validation is mostly the luckiest
 _GATES = ("gate_threshold", "gate_long", "gate_short")
 _WIDE_OPEN = 0.05  # where the gates start. Their controller narrows them if the agent trades too much
 
@@ -68,6 +73,9 @@ class MarketSettings(Settings):
         beyond that it would only sum noise.
         """
         defaults = _DEFAULTS | {f"{gate}_start": _WIDE_OPEN for gate in _GATES if getattr(self, gate) in (None, "auto")}
+        steps = self.steps if "steps" in self.model_fields_set else defaults["steps"]
+        defaults["replay_ratio"] = round(min(max(_ROWS_TRAINED / steps, _LEAST_RATIO), _MOST_RATIO), 1)
+        defaults["eval_every"] = steps // _EVALUATIONS
         if not {"gamma_min", "gamma_max"} & self.model_fields_set:
             longest = 1 - 1 / max(horizon, 4)
             defaults |= {"gamma_min": min(0.9, longest), "gamma_max": longest}
