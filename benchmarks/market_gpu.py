@@ -39,7 +39,7 @@ def environment() -> Environment:
 
 
 def graph_steps_per_second(market: Environment) -> float:
-    """With the default network, and the gates at work."""
+    """With two layers of 128, and the gates at work."""
     network = network_for(market.spaces, MarketSettings())
     spec = ActorSpec(market.spaces, network, PageFormat.of(market.spaces, 16), ENVS)
     rollouts = market.on_gpu(spec, 0, np.random.SeedSequence(0))
