@@ -118,6 +118,14 @@ def test_the_same_actions_give_the_same_fills_observations_and_equity(device, fo
     assert play_both(Rig(device, format_1=format_1), rounds=3, pages_per_env=3, tick=0.01) > 10
 
 
+def test_they_also_agree_on_a_training_span_with_a_users_column_and_its_mirror_image(device):
+    books = replace(synthetic_books(3000, 1, 0), features=np.random.default_rng(0).normal(50, 3, (3000, 1)))
+    market = market_for(books, MarketSettings(every=3, mirror=True, fee_bps=1, lot_size=70), ["mine"])
+    tape = market.for_learning(market.tape(books, "books", held_out=False))
+    assert (tape.marks != tape.next_mids).any()
+    assert play_both(Rig(device, tape, market.terms), rounds=3, pages_per_env=3, tick=0.01) > 10
+
+
 @needs_samples
 @pytest.mark.parametrize(
     ("name", "given", "tick"),
