@@ -59,6 +59,16 @@ def test_an_agent_earns_half_of_what_the_rule_that_knows_the_planted_signal_earn
 
 
 @pytest.mark.slow
+def test_an_agent_clearly_beats_the_linear_baseline_on_a_signal_that_is_not_linear(tmp_path, device_name):
+    file, run = tmp_path / "books.parquet", tmp_path / "run"
+    succeeds("market", "synth", file, "--signal", "product", "--seed", 13)
+    succeeds("market", "train", file, "--fee-bps", 0.2, "--steps", "60k", "--device", device_name, "--out", run)
+    result = backtest(run)
+    assert result["verdict"] == "edge"
+    assert result["profit"] > 1.4 * result["baselines"]["linear"]["profit"]
+
+
+@pytest.mark.slow
 def test_an_agent_finds_no_edge_in_a_random_walk(tmp_path, device_name):
     write_books(synthetic_books(30_000, 0, 12), tmp_path / "walk.csv.gz")
     succeeds(
