@@ -35,7 +35,7 @@ def assert_refused(result, message):
     ("arguments", "message"),
     [
         (["Cartpol-v1"], "Did you mean 'CartPole-v1'"),
-        (["Pendulum-v1"], "Box"),
+        (["tests.toys:Unbounded"], "an unbounded Box"),
         (["CartPole-v1", "--set", "bacth=3"], "Did you mean 'batch'"),
         (["CartPole-v1", "--steps", "-5"], "'steps'"),
         (["CartPole-v1", "--config", "none.toml"], "Cannot read none.toml"),

@@ -24,6 +24,10 @@ class Constant(gym.Env):
         return np.ones(1, np.float32), 1.0, False, False, {}
 
 
+class Unbounded(Constant):
+    action_space = spaces.Box(-np.inf, np.inf, (1,))
+
+
 def constant_with_time_limit():
     return TimeLimit(Constant(), 5)
 

@@ -129,7 +129,7 @@ def test_the_last_evaluation_is_precise_and_is_what_the_user_is_told(tmp_path, c
 
 
 def test_a_lucky_evaluation_does_not_reach_the_target(tmp_path, monkeypatch):
-    monkeypatch.setattr(evaluations, "_LEAST_SECONDS", 0.3)
+    monkeypatch.setattr(evaluations, "_LEAST_SECONDS", 2)  # enough, on a slow machine too, to tell 0.5 from 0.7
     result = distrib.train(
         toys.Gamble, out=tmp_path, steps=2000, eval_every=1, eval_episodes=2, actors=0, stop_at=0.7, **SMALL
     )
