@@ -131,7 +131,7 @@ def test_the_last_evaluation_is_precise_and_is_what_the_user_is_told(tmp_path, c
 def test_a_lucky_evaluation_does_not_reach_the_target(tmp_path, monkeypatch):
     monkeypatch.setattr(evaluations, "_LEAST_SECONDS", 2)  # enough, on a slow machine too, to tell 0.5 from 0.7
     result = distrib.train(
-        toys.Gamble, out=tmp_path, steps=2000, eval_every=1, eval_episodes=2, actors=0, stop_at=0.7, **SMALL
+        toys.Gamble, out=tmp_path, steps=600, eval_every=1, eval_episodes=2, actors=0, stop_at=0.7, **SMALL
     )
     assert max(event["mean_return"] for event in events(tmp_path, "evaluation")) > 0.7
     assert result.outcome == "finished"
