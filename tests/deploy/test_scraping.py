@@ -81,7 +81,7 @@ def watch(promtool, deploy, tmp_path_factory):
         address = f"127.0.0.1:{probe.getsockname()[1]}"
 
     server = ["prometheus", f"--config.file={scratch}/prometheus.yml", f"--web.listen-address={address}"]
-    train = [sys.executable, "-m", "distrib", "train", "CartPole-v1", "--out", scratch / NAME]
+    train = [sys.executable, "-m", "distrib", "train", "FrozenLake-v1", "--out", scratch / NAME]  # it has a measure
     settings = ["steps=100M", "actors=1", "envs_per_actor=16", "capacity=20k", "device=cpu", "eval_every=5k"]
     settings += ["eval_episodes=2", "checkpoint_every=2", f"discovery_dir={targets}"]
     with (

@@ -135,6 +135,7 @@ class Agree(Strict):
         return self.look()[0], [0.7, -1, 1][np.count_nonzero(action == 0)], True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "least"), [(Agree, 0.99), (Copy, 0.8), (Aim, -0.09)])
 def test_it_learns_choices_that_go_together_many_choices_and_numbers(make, least):
     """Random play gets 0.17, 0.17 and -0.34."""

@@ -117,6 +117,7 @@ def test_each_row_of_a_batch_has_its_own_memory():
         batched.act(observations[0, 0])
 
 
+@pytest.mark.slow
 def test_it_learns_what_only_memory_can():
     make = partial(TMaze, 6)
     scores = [evaluated(make, LocalRun(make, steps=15_000, memory=it).advance().policy, 100) for it in (False, True)]

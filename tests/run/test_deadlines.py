@@ -60,7 +60,10 @@ def test_workers_are_killed_and_frozen_at_random(tmp_path, seed, max_restarts):
     rng, run, steps = random.Random(seed), tmp_path / "run", 300_000
     with training(tmp_path, steps=steps, max_restarts=max_restarts) as process:
         wait_for(lambda: events(run, "checkpoint"))
-        for turn in range(12):
+        for turn in range(36):
+            # A fault can miss, or hit a worker that is lost already, so there may have to be more than twelve.
+            if turn >= 12 and (process.poll() is not None or len(events(run, "restart")) >= 5):
+                break
             time.sleep(rng.uniform(0, 2))
             victims, freezes, place = workers(process, rng.choice(KINDS)), rng.random() < 0.4, rng.random()
             with suppress(psutil.Error, IndexError):  # there may be none just now, between two lives
