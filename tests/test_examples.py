@@ -20,9 +20,9 @@ OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 @pytest.fixture
 def output_of(tmp_path, monkeypatch):
-    def run(example):
+    def run(example, **more):
         monkeypatch.chdir(tmp_path)
-        log, variables = tmp_path / "log", processes.ray_on_loopback(tmp_path / "home")
+        log, variables = tmp_path / "log", processes.ray_on_loopback(tmp_path / "home") | more
         with processes.started([sys.executable, EXAMPLES / example], log, **variables) as process:
             assert process.wait(600) == 0, log.read_text()
         return log.read_text()
@@ -51,7 +51,7 @@ def test_optuna_prunes_a_weak_trial_which_is_saved(output_of, tmp_path):
 
 @pytest.mark.slow
 def test_ray_tune_finds_the_step_size_that_learns(output_of):
-    output = output_of("ray_tune.py")
+    output = output_of("ray_tune.py", RAY_ADDRESS="local")  # or Ray joins the last cluster that `ray start` noted
     assert int(re.search(r"Best: \{'learning_rate': 0.001\}, with a return of (\d+)", output)[1]) > 100
 
 
