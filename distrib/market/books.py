@@ -1,6 +1,7 @@
 """Order books through time: what every reader returns, and what the simulator trades on."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
@@ -44,8 +45,8 @@ class Books:
     def has_sizes(self) -> bool:
         return not (np.isinf(self.bid_sizes[:, 0]).any() or np.isinf(self.ask_sizes[:, 0]).any())
 
-    def mids(self) -> NDArray[np.float64]:
-        return (self.bid_prices[:, 0] + self.ask_prices[:, 0]) / 2
+    def mids(self, rows: slice | NDArray[np.intp] = slice(None)) -> NDArray[np.float64]:
+        return (self.bid_prices[rows, 0] + self.ask_prices[rows, 0]) / 2
 
     def tradable(self) -> NDArray[np.bool_]:
         """Marks the rows where the best bid is below the best ask, trading is not halted, and no feature is NaN."""
@@ -57,6 +58,11 @@ class Books:
 
     def rows(self, span: slice | NDArray[np.intp]) -> "Books":
         return replace(self, **{field.name: getattr(self, field.name)[span] for field in fields(self)})
+
+    @staticmethod
+    def joined(parts: "Sequence[Books]") -> "Books":
+        """One after another. All have as many levels."""
+        return Books(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Books)))
 
     def best_levels(self, levels: int) -> "Books":
         return replace(self, **{name: getattr(self, name)[:, :levels] for name in _BY_LEVEL})

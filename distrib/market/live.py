@@ -3,8 +3,7 @@
 import math
 import warnings
 from collections import deque
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -60,7 +59,7 @@ class Observer:
         if not book.tradable()[0]:
             return None
         if self._latest is not None:
-            self._flow += order_flow(_joined([self._latest, book]), np.arange(2))[1]
+            self._flow += order_flow(Books.joined([self._latest, book]), np.arange(2))[1]
             if book.times[0] - self._latest.times[0] > self._market.timing.gap:
                 self._decided.clear()
         self._latest = book
@@ -92,7 +91,8 @@ class Observer:
         self._rows_waited = 0
         self._decided.append((book, self._flow))
         books, flows = zip(*self._decided, strict=True)
-        features = book_features(_joined(books), np.array(flows), np.zeros(len(books), np.intp), self._market.features)
+        firsts = np.zeros(len(books), np.intp)
+        features = book_features(Books.joined(books), np.array(flows), firsts, self._market.features)
         observations = account.observations(mids, np.array([[values[-1] for values in features.values()]]))
         account.age()
         if len(books) == SPANS[-1] and self._most_levels < self._market.features.levels:
@@ -128,10 +128,6 @@ class Observer:
         self._most_levels = max(self._most_levels, int(np.count_nonzero([bid_sizes, ask_sizes], axis=1).max()))
         row = (time, bid_prices, ask_prices, bid_sizes, ask_sizes, bool(halted), self._columns)
         return Books(*(np.array([value]) for value in row))
-
-
-def _joined(books: Sequence[Books]) -> Books:
-    return Books(*(np.concatenate([getattr(book, field.name) for book in books]) for field in fields(Books)))
 
 
 def _nanoseconds(time: Any) -> int:

@@ -45,7 +45,7 @@ class Study:
         books, files = loaded.books, tuple(str(path.resolve()) for path in loaded.files)
         seen = np.flatnonzero(books.tradable()[: folds(len(books), settings.folds)[-1].validation.stop])
         probes = seen[np.unique(np.linspace(0, len(seen) - 1, min(_PROBES, len(seen))).round().astype(int))]
-        probed = tuple(books.times[probes].tolist()), tuple(books.mids()[probes].tolist())
+        probed = tuple(books.times[probes].tolist()), tuple(books.mids(probes).tolist())
         market = market_for(books, settings, options.features, describe_files(files))
         training = books.rows(folds(len(books), settings.folds)[0].training)
         warnings = tuple(column_warnings(training, market.features))
@@ -117,7 +117,7 @@ class Study:
         if not len(rows) or books.times[-1] < times[0] or books.times[0] > times[-1]:
             return books
         shared = (times >= books.times[rows[0]]) & (times <= books.times[-1])
-        theirs = np.diff(books.mids()[rows[np.searchsorted(books.times[rows], times[shared], side="right") - 1]])
+        theirs = np.diff(books.mids(rows[np.searchsorted(books.times[rows], times[shared], side="right") - 1]))
         ours = np.diff(np.array(self.probe_mids)[shared])
         if len(ours) >= _FEWEST_PROBES and abs(ours @ theirs) < _UNRELATED * np.linalg.norm(ours) * np.linalg.norm(
             theirs

@@ -91,7 +91,7 @@ def make_tape(
         fills = np.where(fills <= last, delayed, fills)
 
     def mids(places: Rows) -> Numbers:
-        return (books.bid_prices[tradable[places], 0] + books.ask_prices[tradable[places], 0]) / 2
+        return books.mids(tradable[places])
 
     stretch: Rows = np.cumsum(closing) - closing
     seen = books.best_levels(max(chosen.levels, 1)).rows(tradable[decisions])

@@ -45,12 +45,12 @@ def there_and_back(books: Books) -> Jump | None:
     for start in range(0, len(rows), _STEP_ROWS):
         some = rows[start : start + _STEP_ROWS + 1]
         spreads = books.ask_prices[some, 0] - books.bid_prices[some, 0]
-        moves = abs(np.diff(_mids(books, some))) * (np.diff(books.contracts[some]) == 0)
+        moves = abs(np.diff(books.mids(some))) * (np.diff(books.contracts[some]) == 0)
         in_spreads[start : start + len(moves)] = moves / np.maximum(spreads[:-1], spreads[1:])
     # Larger and larger jumps are tried alone, so that an instrument's own do not hide the few to another.
     least = _FEWEST_SPREADS
     while len(jumps := np.flatnonzero(in_spreads > least)) >= _FEWEST_JUMPS:
-        before, after = _mids(books, rows[jumps]), _mids(books, rows[jumps + 1])
+        before, after = books.mids(rows[jumps]), books.mids(rows[jumps + 1])
         moves = after - before
         groups = np.array_split(np.arange(len(jumps)), max(len(jumps) // _GROUP_JUMPS, 1))
         narrow = [group for group in groups if _is_narrow(moves[group])]
@@ -59,10 +59,6 @@ def there_and_back(books: Books) -> Jump | None:
             return Jump(books.times.item(rows[jumps[at] + 1]), before.item(at), after.item(at))
         least *= 4
     return None
-
-
-def _mids(books: Books, rows: NDArray[np.intp]) -> NDArray[np.float64]:
-    return (books.bid_prices[rows, 0] + books.ask_prices[rows, 0]) / 2
 
 
 def _is_narrow(moves: NDArray[np.float64]) -> bool:

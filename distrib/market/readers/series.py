@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -145,5 +145,4 @@ def _joined(parts: Sequence[_Part], levels: int) -> Books:
             raise DistribError(f"Only one of {names} has sizes. Leave it out, or ignore sizes: --column bid_size=")
     if len(parts) == 1:
         return parts[0].books
-    cut = [part.books.best_levels(levels) for part in parts]
-    return Books(*(np.concatenate([getattr(books, field.name) for books in cut]) for field in fields(Books)))
+    return Books.joined([part.books.best_levels(levels) for part in parts])
