@@ -28,6 +28,6 @@ def gaps_to_best(values: Floats, legal: Mask) -> Floats:
     return np.where(legal, values, -np.inf).max(axis=1, keepdims=True) - values
 
 
-def gap_penalties(values: Floats, legal: Mask, isv: Isv) -> Floats:
-    """What gap widening takes off each action's target, [rows, actions], in scaled reward."""
-    return penalty_share(isv) * gaps_to_best(values, legal).clip(0, widest_gap(isv))
+def gap_penalties(gaps: Floats, isv: Isv) -> Floats:
+    """What gap widening takes off the targets of actions with these gaps, in scaled reward."""
+    return penalty_share(isv) * gaps.clip(0, widest_gap(isv))

@@ -21,7 +21,7 @@ from distrib.model.acting import Head, greedy
 from distrib.model.actions import Columns, Control, one_of
 from distrib.model.argmax import Mask, expected_values, softmax, support
 from distrib.model.convolution import Convolutions
-from distrib.model.gaps import gap_penalties
+from distrib.model.gaps import gap_penalties, gaps_to_best
 from distrib.model.gates import allowed_actions
 from distrib.model.memory import traces_of
 from distrib.model.network import Network, Outputs
@@ -157,7 +157,7 @@ class Policy:
         isv, head, space = self._snapshot.isv, self._network.choices, self._spaces.action_space
         atom_values, mass = support(isv, self._network.atoms), softmax(self._outputs(inputs).value_logits)
         values = expected_values(mass, atom_values)
-        penalties = head.merge(gap_penalties(head.split(values), head.split(legal), isv))
+        penalties = head.merge(gap_penalties(gaps_to_best(head.split(values), head.split(legal)), isv))
         returns = (atom_values + penalties[..., None]) / isv[at.reward_scale]
         if not space.joint:
             return returns, mass

@@ -11,7 +11,7 @@ import safetensors.numpy
 from distrib import DistribError, load_policy
 from distrib.model.argmax import softmax, support
 from distrib.model.export import export_onnx
-from distrib.model.gaps import gap_penalties
+from distrib.model.gaps import gap_penalties, gaps_to_best
 from distrib.model.policy import save_policy
 from distrib.monitoring.report.distributions import Sample, beliefs
 from tests import toys
@@ -69,7 +69,7 @@ def test_a_saved_and_an_exported_policy_act_as_the_original(tmp_path, kind, head
     mass = softmax(policy._outputs(inputs).value_logits)
     assert values.std(axis=0).min() > 1e-3
     learned, legal = mass @ support(snapshot.isv, network.atoms), feed.get("action_mask", np.ones_like(values, bool))
-    penalties = gap_penalties(learned, legal | ~legal.any(axis=1, keepdims=True), snapshot.isv)
+    penalties = gap_penalties(gaps_to_best(learned, legal | ~legal.any(axis=1, keepdims=True)), snapshot.isv)
     np.testing.assert_allclose(values, learned + penalties, atol=1e-4)
 
 

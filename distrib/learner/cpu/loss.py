@@ -225,12 +225,12 @@ def _shifts(choices: Choices, batch: Batch, values: Floats, isv: Isv) -> Floats:
     their best, so that a column learns its value when the rest of the action is right. Without that, a column that was
     last tried while the rest was poor would look poor for ever.
     """
-    values, legal = choices.split(values), choices.split(batch.legal[0])
     taken = choices.each(np.arange(len(batch.rows))), batch.actions.ravel()
-    penalties = choices.merge(gap_penalties(values, legal, isv))[taken]
+    gaps = choices.merge(gaps_to_best(choices.split(values), choices.split(batch.legal[0])))[taken]
+    penalties = gap_penalties(gaps, isv)
     if len(choices) == 1:
         return -penalties
-    regrets = (choices.merge(gaps_to_best(values, legal))[taken] - penalties).reshape(-1, len(choices))
+    regrets = (gaps - penalties).reshape(-1, len(choices))
     return (regrets.sum(axis=1, keepdims=True) - regrets).ravel() - penalties
 
 
