@@ -1,4 +1,4 @@
-"""Starting a Ray of our own that stays on loopback. This module alone touches Ray's private names.
+"""Starting a Ray of our own that stays on loopback. Only this module and `bare_agent` touch Ray's private names.
 
 Left alone, a Ray head listens on every interface, and asks three cloud metadata services who hosts it. The first has a
 switch. The second has none: Ray's dashboard process does it even when the dashboard is off. So that process is not
@@ -65,6 +65,7 @@ def _prepare_start(starting: ExitStack, folder: Path) -> dict[str, Any]:
     # There is no use for the autoscaler, or for more of the agent than Ray's minimal install has.
     _patch(starting, "node", "Node.start_monitor", _do_nothing)
     _patch(starting, "utils", "get_dashboard_dependency_error", ImportError)
+    _patch(starting, "services", "_build_python_executable_command_memory_profileable", _python_for)
     # `timeout` signals our whole process group, and Ray must outlast that until the run is saved.
     if os.name == "posix":
         _patch(starting, "services", "ConsolePopen", partial(subprocess.Popen, process_group=0))
@@ -75,6 +76,12 @@ def _prepare_start(starting: ExitStack, folder: Path) -> dict[str, Any]:
     home = str(Path.home())
     starting.enter_context(_environment({"HOME": str(folder)}))
     return {"runtime_env": {"env_vars": {"HOME": home}}}
+
+
+def _python_for(component: str, *arguments: Any, **options: Any) -> list[str]:
+    """What runs the script of one of Ray's own processes."""
+    bare_agent = ["-P", str(Path(__file__).with_name("bare_agent.py"))]
+    return [sys.executable, "-u", *(bare_agent if component == "dashboard_agent" else [])]
 
 
 def _patch(stack: ExitStack, module: str, dotted_name: str, value: Any) -> bool:
