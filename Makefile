@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SANITIZED := every_stage or bad_number or overflows or empty_pool or every_layer or same_fills or log_probabilities
 
-.PHONY: demo install-dev test test-slow lint sanitize
+.PHONY: demo install-dev test test-slow test-soak lint sanitize
 
 demo: $(VENV)/.installed
 	$(BIN)/distrib train CartPole-v1
@@ -11,10 +11,13 @@ demo: $(VENV)/.installed
 install-dev: $(VENV)/.installed-dev
 
 test: install-dev
-	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'not slow'
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'not slow and not soak'
 
 test-slow: install-dev
-	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'slow and not soak'
+
+test-soak: install-dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m soak
 
 lint: install-dev
 	$(BIN)/ruff check .

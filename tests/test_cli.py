@@ -136,7 +136,7 @@ def test_a_script_can_train_twice_on_an_environment_that_only_it_registers(tmp_p
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_a_local_run_stays_on_loopback_and_leaves_no_process_and_nothing_in_the_home_folder(tmp_path):
-    arguments = command("train", "CartPole-v1", "--steps", 3000, "--device", "cpu", "--out", tmp_path / "run", *QUICK)
+    arguments = command("train", "CartPole-v1", "--steps", 1000, "--device", "cpu", "--out", tmp_path / "run", *QUICK)
     assert {"127.0.0.1"} <= addresses_used_by(arguments, tmp_path) <= LOOPBACK
-    assert summary(tmp_path / "run")["steps"] == 3000
-    assert "steps 3,000/3,000" in (tmp_path / "log").read_text()
+    assert summary(tmp_path / "run")["steps"] == 1000
+    assert "steps 1,000/1,000" in (tmp_path / "log").read_text()

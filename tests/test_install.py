@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.marks import soak
 from tests.processes import QUICK, ROOT, environment, summary
 
 needs_git = pytest.mark.skipif(not shutil.which("git") or not (ROOT / ".git").exists(), reason="needs a git checkout")
@@ -29,7 +30,7 @@ def installed(tmp_path, source):
     return site
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", [soak("wheel"), "git"])
 def test_an_installed_copy_holds_its_kernels_and_trains(tmp_path, source):
     site = installed(tmp_path, source)
     committed = subprocess.check_output(
@@ -44,5 +45,5 @@ def test_an_installed_copy_holds_its_kernels_and_trains(tmp_path, source):
         )
 
     assert run("-c", "import distrib; print(distrib.__file__)").startswith(str(site))
-    run(site / "bin" / "distrib", "train", "CartPole-v1", "--steps", 6000, "--out", "run", *QUICK)
+    run(site / "bin" / "distrib", "train", "CartPole-v1", "--steps", 6000, "--actors", 0, "--out", "run", *QUICK)
     assert summary(tmp_path / "run")["best_eval_return"] > 60  # a random player gets 22

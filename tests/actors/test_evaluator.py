@@ -6,7 +6,7 @@ import pytest
 
 from distrib.actors import evaluator
 from distrib.actors.evaluation import cap_notice
-from distrib.actors.evaluator import STEP_CAP, Evaluator, Request, Thoroughness
+from distrib.actors.evaluator import Evaluator, Request, Thoroughness
 from distrib.envs.environment import find
 from tests import toys
 from tests.local_run import LocalRun, evaluated
@@ -41,10 +41,11 @@ def test_evaluation_takes_no_illegal_action():
     assert evaluated(toys.strict_taxi, untrained(toys.strict_taxi), 10).min_return == -200  # never the -10 of one
 
 
-def test_evaluation_of_an_endless_episode_stops_at_the_cap_and_says_so():
+def test_evaluation_of_an_endless_episode_stops_at_the_cap_and_says_so(monkeypatch):
+    monkeypatch.setattr("distrib.actors.evaluator.STEP_CAP", 1500)
     result = evaluated(toys.Constant, untrained(toys.Constant), 1)
-    assert (result.mean_return, result.standard_error, result.capped_episodes) == (STEP_CAP, None, 1)
-    assert "cap of 27,000 steps" in cap_notice(result)
+    assert (result.mean_return, result.standard_error, result.capped_episodes) == (1500, None, 1)
+    assert "cap of 1,500 steps" in cap_notice(result)
 
 
 def test_evaluation_plays_exactly_the_episodes_asked_for():

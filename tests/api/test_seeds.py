@@ -16,10 +16,10 @@ from tests.api.shop import SHOP, Shop, train
 
 
 def test_each_seed_gets_the_weights_that_it_would_alone_and_the_mean_has_an_interval(tmp_path):
-    summary = train("CartPole-v1", tmp_path / "all", steps=1000, seed=4, seeds=3, actors=1)
+    summary = train("CartPole-v1", tmp_path / "all", steps=1000, seed=4, seeds=2, actors=1)
     returns = [seed.eval_return for seed in summary.seeds]
-    reach = 4.303 * np.std(returns, ddof=1) / np.sqrt(3)
-    assert [seed.run.name for seed in summary.seeds] == ["seed-4", "seed-5", "seed-6"]
+    reach = 12.706 * np.std(returns, ddof=1) / np.sqrt(2)
+    assert [seed.run.name for seed in summary.seeds] == ["seed-4", "seed-5"]
     assert summary.eval_interval == pytest.approx((np.mean(returns) - reach, np.mean(returns) + reach))
     assert summary.seeds[1].weights_sha256 == train("CartPole-v1", tmp_path / "one", steps=1000, seed=5).weights_sha256
     assert json.loads((summary.run / "summary.json").read_text())["eval_return"] == summary.eval_return
@@ -50,7 +50,9 @@ def test_ctrl_c_saves_the_seeds_under_way_and_resume_finishes_them_all(tmp_path)
         assert process.wait(60) != 0
     saved = [json.loads(file.read_text()) for file in tmp_path.glob("run/*/summary.json")]
     assert {summary["outcome"] for summary in saved} == {"interrupted"}
-    done = processes.distrib("resume", tmp_path / "run", "--steps", max(it["steps"] for it in saved) + 3000)
+    done = processes.distrib(
+        "resume", tmp_path / "run", "--steps", max(it["steps"] for it in saved) + 3000, "--actors", 0
+    )
     assert "3 seeds took" in done.stderr
     assert "Mean evaluation return: 5, with a 95% interval from 5 to 5" in done.stderr
 

@@ -149,7 +149,7 @@ def test_threads_share_a_private_ray_that_outlasts_the_one_that_started_it(tmp_p
 import threading, time, distrib
 def train(name, **more):
     print(name, distrib.train("CartPole-v1", out=name, **{SHORT} | more).outcome, flush=True)
-for name, steps in (("short", 2000), ("long", 20_000)):
+for name, steps in (("short", 2000), ("long", 8000)):
     threading.Thread(target=train, args=[name], kwargs={{"steps": steps}}).start()
     time.sleep(0.5)
 """

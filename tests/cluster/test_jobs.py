@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.marks import soak
 from tests.processes import (
     QUICK,
     command,
@@ -28,6 +29,8 @@ from tests.processes import (
 from tests.test_install import installed, needs_git
 
 pytestmark = pytest.mark.slow
+
+LIGHT = ["--set", "hidden=64,64", "--set", "replay_ratio=4"]
 
 
 @contextmanager
@@ -70,7 +73,8 @@ def two_nodes(tmp_path, gpus=0, head_cpus=1, takes_jobs=True, **more_variables):
 
 
 @needs_git
-def test_a_job_survives_the_loss_of_every_kind_of_worker_and_of_a_node_and_learns(tmp_path):
+@pytest.mark.parametrize(("sizes", "least"), [(LIGHT, 150), soak([], 475)], ids=["few updates", "defaults"])
+def test_a_job_survives_the_loss_of_every_kind_of_worker_and_of_a_node_and_learns(tmp_path, sizes, least):
     code = tmp_path / "code"
     code.mkdir()
     (code / "my_env.py").write_text(
@@ -92,7 +96,9 @@ def test_a_job_survives_the_loss_of_every_kind_of_worker_and_of_a_node_and_learn
                 *command(*arguments),
             )
 
-        submit("first", "train", "my_env:make", "--out", "mine", "--steps", "70k", "--set", "checkpoint_every=2")
+        submit(
+            "first", "train", "my_env:make", "--out", "mine", "--steps", "70k", "--set", "checkpoint_every=2", *sizes
+        )
         wait_for(lambda: events(run, "checkpoint"))
         assert sorted(cluster.on_worker_node("Shard")) == [False, True]
         for count, name in enumerate(("Actor", "Shard", "LearnerWorker"), start=1):
@@ -112,7 +118,9 @@ def test_a_job_survives_the_loss_of_every_kind_of_worker_and_of_a_node_and_learn
             70_000,
             len(events(run, "restart")),
         )
-        assert max(event["mean_return"] for event in events(run, "evaluation") if event["seconds"] > last_fault) >= 475
+        assert (
+            max(event["mean_return"] for event in events(run, "evaluation") if event["seconds"] > last_fault) >= least
+        )
 
         submit("second", "resume", "mine", "--steps", "1e9")
         wait_for_more_steps(run, 2000)

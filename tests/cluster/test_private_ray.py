@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from tests.conftest import has_gpu
+from tests.marks import soak
 from tests.processes import (
     LOOPBACK,
     QUICK,
@@ -58,7 +59,7 @@ def test_a_path_that_is_not_text_gets_one_message(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["", "x" * 60], ids=["short", "long"])
+@pytest.mark.parametrize("name", [soak(""), "x" * 60], ids=["short", "long"])
 def test_a_run_leaves_nothing_in_a_temporary_folder_of_any_length(tmp_path, temporary, name):
     (temporary / name).mkdir(exist_ok=True)
     result = distrib(*SHORT, "--out", tmp_path / "run", TMPDIR=str(temporary / name))
@@ -142,7 +143,7 @@ runpy.run_module("distrib", run_name="__main__")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("driver", [False, True], ids=["of another maker", "with no CuPy"])
+@pytest.mark.parametrize("driver", [soak(False), True], ids=["of another maker", "with no CuPy"])
 def test_a_gpu_that_cannot_be_used_is_planned_as_a_cpu_run(tmp_path, driver):
     if has_gpu():
         pytest.skip("there is a GPU that can be used")

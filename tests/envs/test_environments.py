@@ -10,6 +10,7 @@ from distrib import DistribError
 from distrib.envs.environment import find
 from tests import toys
 from tests.local_run import LocalRun, evaluated
+from tests.marks import soak
 from tests.processes import distrib, environment
 
 
@@ -54,7 +55,7 @@ def test_nested_observations_are_encoded_as_gymnasium_flattens_them():
     [
         (toys.Nested, 4000, 0.95),
         ("Blackjack-v1", 8000, -0.2),
-        (lambda: gym.make("FrozenLake-v1", is_slippery=False), 16_000, 1),
+        soak(lambda: gym.make("FrozenLake-v1", is_slippery=False), 16_000, 1),
     ],
     ids=["Dict", "Tuple", "Discrete"],
 )

@@ -20,6 +20,7 @@ from tests import toys
 from tests.builders import IMAGES, any_scales, filled, make_shapes, make_state, random_pages, relative_error
 from tests.learner.peek import update_and_peek
 from tests.local_run import LocalRun, evaluated
+from tests.marks import soak
 
 RNG = np.random.default_rng(0)
 
@@ -132,13 +133,16 @@ def test_the_units_of_an_unbounded_input_make_no_difference_to_the_weights():
         factors = np.float32([2**-10, 2**13, 1, 2**5])
         return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda it: it * factors, None)
 
-    runs = [LocalRun(make, steps=3000).advance() for make in (lambda: gym.make("CartPole-v1"), in_other_units)]
+    runs = [
+        LocalRun(make, steps=3000, replay_ratio=1).advance()
+        for make in (lambda: gym.make("CartPole-v1"), in_other_units)
+    ]
     assert runs[0].report.snapshot.weights_sha256 == runs[1].report.snapshot.weights_sha256
 
 
 @pytest.mark.parametrize(
     ("make", "steps"),
-    [(units.BesideLargeNoise, 16_000), (lambda: units.LateInput(steps=500), 8000)],
+    [soak(units.BesideLargeNoise, 16_000), (lambda: units.LateInput(steps=500), 8000)],
     ids=["noise", "late"],
 )
 def test_a_task_is_learned_from_awkward_inputs(make, steps):

@@ -29,7 +29,21 @@ def backtest(*arguments):
 def test_an_agent_earns_half_of_what_the_rule_that_knows_the_planted_signal_earns(tmp_path, device_name):
     file, run = tmp_path / "books.parquet", tmp_path / '<b>"run"'
     succeeds("market", "synth", file, "--edge", 1, "--seed", 11)
-    succeeds("market", "train", file, "--fee-bps", 0.2, "--steps", "30k", "--device", device_name, "--out", run)
+    succeeds(
+        "market",
+        "train",
+        file,
+        "--fee-bps",
+        0.2,
+        "--steps",
+        "30k",
+        "--actors",
+        0,
+        "--device",
+        device_name,
+        "--out",
+        run,
+    )
     result = backtest(run)
     _, market, _, tape = market_of(synthetic_books(100_000, 1, 11), fee_bps=0.2)
     rule = max(
@@ -62,7 +76,21 @@ def test_an_agent_earns_half_of_what_the_rule_that_knows_the_planted_signal_earn
 def test_an_agent_clearly_beats_the_linear_baseline_on_a_signal_that_is_not_linear(tmp_path, device_name):
     file, run = tmp_path / "books.parquet", tmp_path / "run"
     succeeds("market", "synth", file, "--signal", "product", "--seed", 13)
-    succeeds("market", "train", file, "--fee-bps", 0.2, "--steps", "60k", "--device", device_name, "--out", run)
+    succeeds(
+        "market",
+        "train",
+        file,
+        "--fee-bps",
+        0.2,
+        "--steps",
+        "60k",
+        "--actors",
+        0,
+        "--device",
+        device_name,
+        "--out",
+        run,
+    )
     result = backtest(run)
     assert result["verdict"] == "edge"
     assert result["profit"] > 1.4 * result["baselines"]["linear"]["profit"]

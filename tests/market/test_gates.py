@@ -14,6 +14,7 @@ from distrib.model.snapshot import Snapshot
 from tests.builders import make_isv, make_shapes, make_state
 from tests.local_run import LocalRun
 from tests.market.made_up import market_of
+from tests.marks import soak
 
 
 def allowed(position, long=0.45, short=0.45, rise=0.45, fall=0.45, **slots):
@@ -90,7 +91,7 @@ def test_a_saved_and_an_exported_policy_carry_their_scales_and_gates(tmp_path, h
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("start", [0.95, 0.05], ids=["too high", "too low"])
+@pytest.mark.parametrize("start", [0.95, soak(0.05)], ids=["too high", "too low"])
 def test_the_controller_brings_the_trade_rate_into_its_band_and_settles(start):
     settings, _, environment, _ = market_of(synthetic_books(30_000, 1, 0))
     settings |= {f"{gate}_start": start for gate in ("gate_threshold", "gate_long", "gate_short")}

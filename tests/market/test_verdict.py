@@ -11,6 +11,7 @@ from distrib.market.simulator import Fills
 from distrib.market.synth import synthetic_books
 from distrib.market.verdict import judge
 from tests.market.made_up import books_of, scripted, tape_of
+from tests.marks import soak
 
 WALKS, STEPS = 1000, 1024
 
@@ -49,7 +50,7 @@ def one_walk(ledger, number, fills):
     return replace(ledger, tape=tape, fills=Fills(fills[0][own] - span.start, *(values[own] for values in fills[1:])))
 
 
-@pytest.fixture(scope="module", params=[0, 0.15], ids=["no drift", "drift"])
+@pytest.fixture(scope="module", params=[soak(0), 0.15], ids=["no drift", "drift"])
 def walks(request):
     moves = np.random.default_rng(0).standard_t(4, WALKS * STEPS + 1) + request.param
     return tape_of(books_of(1e4 + moves.cumsum(), spread=1e-9, sizes=(np.inf,)))
@@ -57,7 +58,7 @@ def walks(request):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "trader", [long_most_of_the_time, momentum, reversion, takes_small_profits_and_doubles_on_losses]
+    "trader", [long_most_of_the_time, soak(momentum), soak(reversion), takes_small_profits_and_doubles_on_losses]
 )
 def test_scripted_traders_get_edge_on_at_most_2_percent_of_cost_free_random_walks(walks, trader):
     ledger = play(walks, Terms(), 256, lambda observations, decisions: trader(observations, decisions, walks))

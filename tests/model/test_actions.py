@@ -13,9 +13,10 @@ from distrib import DistribError, load_policy
 from distrib.envs.environment import find
 from distrib.model.policy import save_policy
 from tests.local_run import LocalRun, evaluated
+from tests.marks import soak
 from tests.model.stages import ACTION_SPACES, Served, Strict, check, untrained
 
-QUICK = {"actors": 0, "device": "cpu", "quiet": True, "hidden": (32,), "batch": 32, "replay_ratio": 2, "atoms": 11}
+QUICK = {"actors": 0, "device": "cpu", "quiet": True, "hidden": (32,), "batch": 32, "replay_ratio": 0.25, "atoms": 11}
 
 
 @pytest.mark.parametrize("kind", ACTION_SPACES)
@@ -112,7 +113,7 @@ class Shutters(Strict):
 @pytest.mark.parametrize("counts", [[3, 4], [5, 2, 9]], ids=["joint", "factorised"])
 def test_each_dimension_obeys_its_mask(tmp_path, counts, form, place):
     make = partial(Shutters, counts, form, place)
-    policy = LocalRun(make, steps=600, atoms=11).advance().policy
+    policy = LocalRun(make, steps=600, atoms=11, replay_ratio=1).advance().policy
     assert evaluated(make, policy, 3).episodes == 3
     env, served = make(), Served(untrained(make), tmp_path)
     for seed in range(10):
@@ -136,7 +137,7 @@ class Agree(Strict):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("make", "least"), [(Agree, 0.99), (Copy, 0.8), (Aim, -0.09)])
+@pytest.mark.parametrize(("make", "least"), [soak(Agree, 0.99), (Copy, 0.8), (Aim, -0.09)])
 def test_it_learns_choices_that_go_together_many_choices_and_numbers(make, least):
     """Random play gets 0.17, 0.17 and -0.34."""
     policy = LocalRun(make, steps=12_000, atoms=11, hidden=(96,), batch=64, replay_ratio=16).advance().policy

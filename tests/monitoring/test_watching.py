@@ -17,6 +17,7 @@ import pytest
 import distrib
 from tests import processes
 from tests.api.shop import SHOP, train
+from tests.marks import soak
 
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 FIRST_CELL = """
@@ -61,7 +62,7 @@ def test_a_notebook_gets_one_bar_for_each_run_and_no_escape_codes(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("reader", ["true", "false"], ids=["data server", "python"])
+@pytest.mark.parametrize("reader", ["true", soak("false")], ids=["data server", "python"])
 def test_a_running_tensorboard_sees_each_evaluation_while_the_run_goes_on_and_after_a_resume(tmp_path, reader):
     port, seen = processes.free_port(), []
     address = f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?run=run/tensorboard&tag="

@@ -18,7 +18,7 @@ def rotated():
         actors=2,
         envs_per_actor=4,
         shards=3,
-        replay_ratio=1,
+        replay_ratio=0.5,
         rollout_steps=16,
         per_alpha=0.01,  # so that what is drawn shows what is in the pool, and not what has been learned
     )
@@ -52,7 +52,16 @@ def test_evicted_pages_return_their_errors_to_their_shards(rotated):
 
 
 def test_a_page_that_returns_to_the_pool_has_the_errors_that_it_left_with():
-    run = LocalRun("CartPole-v1", steps=9000, capacity=4096, pool_mb=0.05, actors=1, envs_per_actor=4, rollout_steps=16)
+    run = LocalRun(
+        "CartPole-v1",
+        steps=9000,
+        capacity=4096,
+        pool_mb=0.05,
+        actors=1,
+        envs_per_actor=4,
+        rollout_steps=16,
+        replay_ratio=1,
+    )
     learner, left_with, returns = run.schedule.learner, {}, []
     next_evicted, insert = learner.next_evicted, learner.insert
 

@@ -10,17 +10,18 @@ import psutil
 import pytest
 
 from distrib.storage import checkpoints
+from tests.marks import soak
 from tests.processes import events, kill, latest, started, summary, wait_for, wait_for_more_steps, workers
 
 pytestmark = pytest.mark.slow
 
 SCRIPT = """
-import sys, time
+import pathlib, sys, time
 from distrib import DistribError, Settings
 from distrib.actors.evaluator import Evaluator
 from distrib.envs.environment import find
 from distrib.run import session, workers
-from tests.run.test_fake_actors import make_env, make_scripted_actor
+from tests.run.scripted import make_env, make_scripted_actor
 
 workers._LEAST_START_SECONDS = 15
 class Stuck(Evaluator):
@@ -32,8 +33,10 @@ settings = dict(
     replay_ratio=1, device="cpu", timeout=2, checkpoint_every=0.5, eval_every=5000,
     eval_episodes=2, out=sys.argv[1]
 )
+def goes_on(progress):
+    return not pathlib.Path(sys.argv[1]).with_name("enough").exists()
 try:
-    session.start(find(make_env), Settings(**settings | {changes}), make_scripted_actor())
+    session.start(find(make_env), Settings(**settings | {changes}), make_scripted_actor(), goes_on)
 except DistribError as error:
     sys.exit(f"Error: {{error}}")
 """
@@ -49,16 +52,17 @@ def assert_sound_ending(tmp_path, process):
     run, log = tmp_path / "run", (tmp_path / "log").read_text()
     if "Ray's logs are kept in " in log:
         shutil.rmtree(log.rpartition("Ray's logs are kept in ")[2].strip())
-    assert (summary(run)["outcome"], "Error: " in log) in (("finished", False), ("failed", True)), log
+    assert (summary(run)["outcome"], "Error: " in log) in (("stopped", False), ("failed", True)), log
     assert process.returncode == ("Error: " in log)
     assert "Traceback" not in log, log
     assert next(checkpoints.usable(run / "checkpoints", pytest.fail)).record().steps > 0
 
 
-@pytest.mark.parametrize(("seed", "max_restarts"), [(0, 20), (1, 20), (2, 1)])
+@pytest.mark.parametrize(("seed", "max_restarts"), [(0, 20), soak(1, 20), soak(2, 1)])
 def test_workers_are_killed_and_frozen_at_random(tmp_path, seed, max_restarts):
-    rng, run, steps = random.Random(seed), tmp_path / "run", 300_000
-    with training(tmp_path, steps=steps, max_restarts=max_restarts) as process:
+    """The run has no budget, since one that outlasts the faults on a fast machine takes minutes on a slow one."""
+    rng, run = random.Random(seed), tmp_path / "run"
+    with training(tmp_path, max_restarts=max_restarts) as process:
         wait_for(lambda: events(run, "checkpoint"))
         for turn in range(36):
             # A fault can miss, or hit a worker that is lost already, so there may have to be more than twelve.
@@ -72,10 +76,12 @@ def test_workers_are_killed_and_frozen_at_random(tmp_path, seed, max_restarts):
             if turn % 3 == 2:  # the other faults come while the run is still mending
                 reached = latest(run)["time"]
                 wait_for(lambda reached=reached: process.poll() is not None or latest(run)["time"] > reached + 1, 200)
+        (tmp_path / "enough").touch()
         process.wait(300)
     assert_sound_ending(tmp_path, process)
     assert len(events(run, "restart")) >= min(max_restarts, 5)
-    assert max_restarts == 1 or summary(run)["steps"] == steps
+    assert max_restarts == 1 or summary(run)["steps"] == events(run, "checkpoint")[-1]["steps"]
+    assert max_restarts == 1 or summary(run)["outcome"] == "stopped"
 
 
 def test_a_frozen_writer_of_checkpoints_is_replaced_and_a_lost_shard_is_refilled_from_a_sound_checkpoint(tmp_path):

@@ -16,14 +16,24 @@ from distrib import DistribError
 from distrib.storage import checkpoints
 from tests import toys
 from tests.local_run import SMALL
+from tests.marks import soak
 from tests.processes import environment, events, summary, wait_for_more_steps
 from tests.run.test_faults import endless
 
 SHORT = {**SMALL, "steps": 1000, "actors": 0, "quiet": True}
 
 
-@pytest.mark.parametrize("actors", [0, pytest.param(1, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("way", ["Ctrl-C under tee", "head", "hang-up"])
+@pytest.mark.parametrize(
+    ("way", "actors"),
+    [
+        ("Ctrl-C under tee", 0),
+        ("head", 0),
+        ("hang-up", 0),
+        soak("Ctrl-C under tee", 1),
+        soak("head", 1),
+        ("hang-up", 1),
+    ],
+)
 def test_a_run_whose_terminal_or_pipe_is_gone_saves_everything(tmp_path, way, actors):
     run = tmp_path / "run"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

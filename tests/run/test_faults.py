@@ -9,6 +9,7 @@ import urllib.request
 
 import pytest
 
+from tests.marks import soak
 from tests.processes import (
     QUICK,
     command,
@@ -113,7 +114,9 @@ def test_restarts_are_bounded(tmp_path):
     assert events(run, "checkpoint")[-1]["steps"] == summary(run)["steps"]
 
 
-def test_resume_works_after_kill_9_at_twenty_random_moments(tmp_path):
+@pytest.mark.parametrize("turns_on_ray", [4, soak(20)])
+def test_resume_works_after_kill_9_at_twenty_random_moments(tmp_path, turns_on_ray):
+    """There are four kinds of moment. The later turns are in one process, which starts sooner."""
     run, log, rng = tmp_path / "run", tmp_path / "log", random.Random(0)
     arguments, saved, cut_saves = endless(run, "--device", "cpu", "--set", "checkpoint_every=0.01"), 0, 0
     for turn in range(20):
@@ -136,7 +139,7 @@ def test_resume_works_after_kill_9_at_twenty_random_moments(tmp_path):
             if turn == 2:
                 wait_for(lambda: not members(process), 60)  # Ray's processes follow a dead driver
         saved = max([0, *(event["steps"] for event in events(run, "checkpoint"))])
-        arguments = command("resume", run)
+        arguments = command("resume", run, "--actors", int(turn + 1 < turns_on_ray or turn == 19))
     assert cut_saves >= 5
     assert len({start["steps"] for start in events(run, "start")}) > 5  # 0, and five checkpoints or more
     assert not events(run, "damaged_checkpoint")

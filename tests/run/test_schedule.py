@@ -12,6 +12,7 @@ from distrib.model.argmax import softmax, support
 from distrib.pending import WorkerLost
 from tests import toys
 from tests.local_run import LocalRun
+from tests.marks import soak
 
 
 class Recording(LocalWorker):
@@ -66,7 +67,9 @@ def test_rollout_steps_sets_the_length_of_a_rollout_in_whole_pages(rollout_steps
 
 @pytest.mark.parametrize("pool_mb", [None, 0.2])
 def test_pauses_and_checkpoints_have_no_effect_on_the_weights(pool_mb):
-    straight, paused = (LocalRun("CartPole-v1", steps=8000, actors=2, shards=2, pool_mb=pool_mb) for _ in range(2))
+    straight, paused = (
+        LocalRun("CartPole-v1", steps=8000, actors=2, shards=2, replay_ratio=1, pool_mb=pool_mb) for _ in range(2)
+    )
     for steps in range(700, 8000, 700):
         paused.advance(steps).learner.record()
     assert straight.advance().report.snapshot.weights_sha256 == paused.advance().report.snapshot.weights_sha256
@@ -85,7 +88,7 @@ def test_the_learner_answers_between_the_updates_of_one_chunk_and_loses_none():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pool_mb", [None, 0.06])
+@pytest.mark.parametrize("pool_mb", [soak(None), 0.06])
 def test_memory_is_flat_when_the_learner_is_far_slower_than_its_actors(pool_mb):
     """Here an actor answers at once, which is as fast as one can be."""
     run = LocalRun("CartPole-v1", steps=50_000, capacity=2048, actors=1, replay_ratio=0.25, pool_mb=pool_mb).advance(

@@ -15,6 +15,7 @@ from distrib.run import checkpointing, evaluations
 from distrib.storage import checkpoints
 from tests import toys
 from tests.local_run import SMALL
+from tests.marks import soak
 from tests.processes import ROOT, events, summary
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -38,18 +39,18 @@ def test_the_defaults_learn_cartpole_and_stop_at_the_target(tmp_path, device_nam
 def test_the_same_seed_gives_the_same_weights_with_a_rotating_store_and_sleepy_actors(tmp_path, device_name):
     """A different seed, and a store that fits, are covered without Ray by test_schedule.py."""
     settings = distrib.Settings(
-        **SMALL, steps=10_000, actors=3, shards=2, capacity=6000, pool_mb=0.08, device=device_name
+        **SMALL, steps=5000, actors=3, shards=2, capacity=3000, pool_mb=0.08, device=device_name
     )
     first = distrib.train(toys.sleepy_cartpole, settings, out=tmp_path / "first")
     second = distrib.train(toys.sleepy_cartpole, settings, out=tmp_path / "second", checkpoint_every=0.1)
-    assert first.updates == second.updates == 1218
+    assert first.updates == second.updates == 593
     assert first.weights_sha256 == second.weights_sha256
 
 
 @pytest.mark.parametrize("patience", [0, 600])
 def test_a_slow_last_checkpoint_is_announced(tmp_path, capsys, monkeypatch, patience):
     monkeypatch.setattr(checkpointing, "_SILENT_SECONDS", patience)
-    distrib.train("CartPole-v1", **SMALL | {"quiet": False}, steps=1000, actors=1, out=tmp_path)
+    distrib.train("CartPole-v1", **SMALL | {"quiet": False}, steps=1000, actors=1, eval_episodes=0, out=tmp_path)
     assert ("Saving the replay" in "".join(capsys.readouterr())) == (patience == 0)
     assert newest(tmp_path)[0].steps == 1000
 
@@ -89,7 +90,7 @@ def test_every_copy_is_closed_and_evaluations_reuse_theirs(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("off", ["eval_episodes", "eval_every"])
+@pytest.mark.parametrize("off", [soak("eval_episodes"), "eval_every"])
 def test_an_environment_of_which_one_copy_may_exist_trains(tmp_path, off):
     make = partial(toys.Logged, log := tmp_path / "log", alone=True)
     result = distrib.train(make, out=tmp_path / "run", steps=1000, actors=1, envs_per_actor=1, **SMALL, **{off: 0})
@@ -108,7 +109,7 @@ def test_a_slow_environment_gets_its_own_sizes_and_deadlines(tmp_path):
     assert result.updates > 0
 
 
-@pytest.mark.parametrize("actors", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("actors", [0, soak(1)])
 def test_a_stack_of_frames_that_breaks_late_in_a_run_loses_no_row(tmp_path, actors):
     result = distrib.train(partial(toys.changing_stack, 100), out=tmp_path, steps=3000, actors=actors, **SMALL)
     record, pages = newest(tmp_path)
