@@ -6,6 +6,7 @@ private. Importing this package, or loading a policy, imports neither Ray nor Cu
 A name is imported when it is first used. Every worker of a run imports this package, and needs little of it.
 """
 
+import concurrent.futures.thread  # noqa: F401  # which a thread could not import once the main thread has ended
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

@@ -81,14 +81,12 @@ class Policy:
         the policy chooses in the others. Nothing is learned of an illegal action, so its value means nothing.
         With memory, ask before `act`: this remembers nothing.
         """
-        inputs, legal, _ = self._read(observation, action_mask, ())
-        returns, mass = self._beliefs(inputs, legal)
+        returns, mass = self._beliefs_at(observation, action_mask)
         return np.einsum("ai,ai->a", returns[0], mass[0])
 
     def distribution(self, observation: Any, action_mask: Any = None) -> Distribution:
         """The distributions whose means are `values`: they show an action's risk as well as its worth."""
-        inputs, legal, _ = self._read(observation, action_mask, ())
-        returns, mass = self._beliefs(inputs, legal)
+        returns, mass = self._beliefs_at(observation, action_mask)
         grid = support(self._snapshot.isv, self._network.atoms) / self._snapshot.isv[at.reward_scale]
         nearness = 1 - np.abs(returns[0, :, :, None].clip(grid[0], grid[-1]) - grid) / (grid[1] - grid[0])
         return Distribution(grid, np.einsum("ai,aij->aj", mass[0], nearness.clip(0, 1)))
@@ -114,6 +112,10 @@ class Policy:
             self._state = state
         return self._spaces.action_space.decoded(columns)
 
+    def _beliefs_at(self, observation: Any, mask: Any) -> tuple[NDArray[np.float32], NDArray[Any]]:
+        inputs, legal, _ = self._read(observation, mask, ())
+        return self._beliefs(inputs, legal)
+
     def _read(
         self, observations: Any, masks: Any, batch_shape: tuple[int, ...]
     ) -> tuple[NDArray[Any], Mask, Numbers | None]:
@@ -132,8 +134,8 @@ class Policy:
         given = [spaces.masks_in(observations, batch_shape), masks]
         if spaces.masked and all(mask is None for mask in given):
             warnings.warn(
-                "This policy was trained with action masks, and was given none, so its action may be illegal. "
-                "Call act(observation, action_mask).",
+                "This policy was trained with action masks, and was given none, so it may count on an illegal action. "
+                "Give the mask after the observation, as in act(observation, action_mask).",
                 stacklevel=4,
             )
         state = None

@@ -94,9 +94,11 @@ def test_an_observation_that_is_not_finite_gets_no_action(value):
         untrained(ENVS["Box"]).act([0, 0, value, 0, 0, 0])
 
 
-def test_a_policy_that_was_trained_with_masks_warns_when_it_is_given_none():
-    with pytest.warns(UserWarning, match="trained with action masks"):
-        assert untrained(ENVS["masked"]).act(0) in range(6)
+@pytest.mark.parametrize("method", ["act", "act_batch", "values", "distribution"])
+def test_a_policy_that_was_trained_with_masks_warns_its_caller_when_it_is_given_none(method):
+    with pytest.warns(UserWarning, match="trained with action masks") as given:
+        getattr(untrained(ENVS["masked"]), method)([0] if method == "act_batch" else 0)
+    assert [warning.filename for warning in given] == [__file__]
 
 
 def test_a_changed_byte_anywhere_in_a_policy_file_is_refused(tmp_path):
