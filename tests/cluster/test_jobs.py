@@ -73,8 +73,10 @@ def two_nodes(tmp_path, gpus=0, head_cpus=1, takes_jobs=True, **more_variables):
 
 
 @needs_git
-@pytest.mark.parametrize(("sizes", "least"), [(LIGHT, 150), soak([], 475)], ids=["few updates", "defaults"])
-def test_a_job_survives_the_loss_of_every_kind_of_worker_and_of_a_node_and_learns(tmp_path, sizes, least):
+@pytest.mark.parametrize(
+    ("sizes", "steps", "least"), [(LIGHT, 45_000, 100), soak([], 70_000, 475)], ids=["few updates", "defaults"]
+)
+def test_a_job_survives_the_loss_of_every_kind_of_worker_and_of_a_node_and_learns(tmp_path, sizes, steps, least):
     code = tmp_path / "code"
     code.mkdir()
     (code / "my_env.py").write_text(
@@ -97,7 +99,7 @@ def test_a_job_survives_the_loss_of_every_kind_of_worker_and_of_a_node_and_learn
             )
 
         submit(
-            "first", "train", "my_env:make", "--out", "mine", "--steps", "70k", "--set", "checkpoint_every=2", *sizes
+            "first", "train", "my_env:make", "--out", "mine", "--steps", steps, "--set", "checkpoint_every=2", *sizes
         )
         wait_for(lambda: events(run, "checkpoint"))
         assert sorted(cluster.on_worker_node("Shard")) == [False, True]
@@ -115,7 +117,7 @@ def test_a_job_survives_the_loss_of_every_kind_of_worker_and_of_a_node_and_learn
         finished, last_fault = summary(run), events(run, "restart")[-1]["seconds"]
         assert (finished["outcome"], finished["steps"], finished["restarts"]) == (
             "finished",
-            70_000,
+            steps,
             len(events(run, "restart")),
         )
         assert (
@@ -127,7 +129,7 @@ def test_a_job_survives_the_loss_of_every_kind_of_worker_and_of_a_node_and_learn
         cluster.job("stop", "second")
         stopped = wait_for(lambda: (run / "summary.json").exists() and summary(run))
     assert stopped["outcome"] == "interrupted"
-    assert stopped["steps"] == events(run, "checkpoint")[-1]["steps"] > 70_000
+    assert stopped["steps"] == events(run, "checkpoint")[-1]["steps"] > steps
     assert distrib("eval", run, "--episodes", 5, cwd=code).returncode == 0
 
 

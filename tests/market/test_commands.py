@@ -107,6 +107,8 @@ def test_an_agent_finds_no_edge_in_a_random_walk(tmp_path, device_name):
         0,
         "--steps",
         "20k",
+        "--actors",
+        0,
         "--device",
         device_name,
         "--out",

@@ -14,6 +14,7 @@ from distrib.actors.actor import Actor
 from distrib.model.memory import LAGS, RATES
 from distrib.model.policy import save_policy
 from tests.local_run import LocalRun, evaluated
+from tests.marks import soak
 from tests.model.stages import ACTION_SPACES, Served, Strict, untrained
 from tests.model.test_actions import QUICK
 
@@ -118,10 +119,11 @@ def test_each_row_of_a_batch_has_its_own_memory():
 
 
 @pytest.mark.slow
-def test_it_learns_what_only_memory_can():
+@pytest.mark.parametrize(("memory", "least", "most"), [(True, 0.95, 1), soak(False, 0, 0.65)])
+def test_it_learns_what_only_memory_can(memory, least, most):
     make = partial(TMaze, 6)
-    scores = [evaluated(make, LocalRun(make, steps=15_000, memory=it).advance().policy, 100) for it in (False, True)]
-    assert scores[0].mean_return < 0.65 < 0.95 < scores[1].mean_return
+    policy = LocalRun(make, steps=15_000, memory=memory).advance().policy
+    assert least < evaluated(make, policy, 100).mean_return <= most
 
 
 def test_a_run_with_memory_resumes_and_reports(tmp_path):
