@@ -1,4 +1,4 @@
-"""Trains tasks × seeds × variants side by side on Ray, and reports interquartile means with bootstrap intervals.
+"""Trains tasks × seeds × variants side by side on Ray, and reports how many runs reach their target.
 
     python -m benchmarks.learning OUT --tasks small --variants on constants --seeds 0 1 2 3 4
 
@@ -14,8 +14,8 @@ from pathlib import Path
 
 import ray
 
-from benchmarks.learning import summary, trials
-from benchmarks.learning.suite import TASK_GROUPS, TASKS, VARIANT_GROUPS
+from benchmarks.learning import peers, summary, trials
+from benchmarks.learning.suite import PEERS, TASK_GROUPS, TASKS, VARIANT_GROUPS
 from benchmarks.learning.trials import Result, Trial
 from distrib.cluster.base import Resources
 from distrib.cluster.connection import connected
@@ -51,9 +51,13 @@ def main() -> None:
     log = arguments.out / "results.jsonl"
     results = [Result(**line) for line in read_lines(log) if budgets.get(line["task"]) == line["steps"]]
     done = {Trial(result.task, result.variant, result.seed, result.steps) for result in results}
-    asked = [
-        Trial(task, variant, seed, budgets[task]) for seed in arguments.seeds for variant in variants for task in names
+    pairs = [
+        (task, variant)
+        for variant in variants
+        for task in names
+        if variant not in PEERS or peers.suits(PEERS[variant], TASKS[task])
     ]
+    asked = [Trial(task, variant, seed, budgets[task]) for seed in arguments.seeds for task, variant in pairs]
     if waiting := [trial for trial in asked if trial not in done]:
         with connected() as cluster, log.open("a", buffering=1) as file:
             for result in map(trials.whole, waiting) if arguments.whole else side_by_side(waiting, cluster.resources()):
@@ -63,7 +67,8 @@ def main() -> None:
                     f"{result.task} {result.variant} seed {result.seed}: {result.final:.4g} in {result.seconds} s",
                     flush=True,
                 )
-    (arguments.out / "table.md").write_text(table := f"{summary.table(results)}\n{summary.bounds_table(results)}")
+    table = "\n".join(make(results) for make in (summary.headline, summary.table, summary.bounds_table))
+    (arguments.out / "table.md").write_text(table)
     summary.plot(results, arguments.out / "plot.png")
     print(table)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from benchmarks.learning import probes, units
+from benchmarks.learning import far, probes, units
 from distrib.envs.lookup import Factory
 from distrib.settings import parse_assignments
 
@@ -18,6 +18,7 @@ class Task:
     floor: float  # the return of random play, which scores 0
     target: float  # which scores 1
     memory: bool = False  # whether it is run with that setting
+    by_training: bool = False  # whether the target is for the training return, and not for the final policy's
 
     def score(self, mean_return: float) -> float:
         return (mean_return - self.floor) / (self.target - self.floor)
@@ -30,10 +31,6 @@ def _minatar(game: str) -> gym.Env[Any, Any]:
     return BaseEnv(game)
 
 
-def _cliff_walking() -> gym.Env[Any, Any]:
-    return gym.make("CliffWalking-v1", max_episode_steps=200)
-
-
 SMALL = {
     "CartPole": Task("CartPole-v1", 100_000, 22, 495),
     "Acrobot": Task("Acrobot-v1", 200_000, -500, -80),
@@ -41,7 +38,7 @@ SMALL = {
     "LunarLander": Task("LunarLander-v3", 500_000, -180, 230),
 }
 MINATAR = {  # the targets are Rainbow's training returns, read from the figures of Obando-Ceron and Castro (2021)
-    name: Task(partial(_minatar, game), 5_000_000, floor, target)
+    name: Task(partial(_minatar, game), 5_000_000, floor, target, by_training=True)
     for name, game, floor, target in (
         ("Asterix", "asterix", 0.5, 39),
         ("Breakout", "breakout", 0.5, 9),
@@ -50,12 +47,45 @@ MINATAR = {  # the targets are Rainbow's training returns, read from the figures
         ("SpaceInvaders", "space_invaders", 2.9, 81),
     )
 }
-HELD_OUT = {  # no default was chosen on these; the targets are Gymnasium's thresholds, and the cliff's shortest path
-    "FrozenLake": Task("FrozenLake-v1", 100_000, 0, 0.7),
-    "FrozenLake8x8": Task("FrozenLake8x8-v1", 200_000, 0, 0.85),
-    "Taxi": Task("Taxi-v4", 100_000, -190, 8),
-    "CliffWalking": Task(_cliff_walking, 100_000, -2070, -13),
+FAR = {
+    "DeepSea14": Task(partial(far.DeepSea, 14), 100_000, 0, 0.98),
+    "DeepSea24": Task(partial(far.DeepSea, 24), 400_000, 0, 0.98),
+    "Payment24": Task(partial(far.LatePayment, 24, 1.5), 100_000, 1.25, 2.4),
+    "Payment250": Task(partial(far.LatePayment, 250), 300_000, 2, 3.5),
+    "Payment500": Task(partial(far.LatePayment, 500), 300_000, 2, 3.5),
+    "DoorKey": Task(partial(far.minigrid, "DoorKey-8x8"), 1_000_000, 0, 0.85),
+    "LavaCrossing": Task(partial(far.minigrid, "LavaCrossingS9N1"), 1_000_000, 0, 0.85),
+    "DynamicObstacles": Task(partial(far.minigrid, "Dynamic-Obstacles-8x8"), 1_000_000, -1, 0.85),
+    "CliffWalking": Task(far.cliff_walking, 100_000, -2070, -13),
 }
+# A quarter of the suite is for reporting only: choose no default on these. The targets of Gymnasium's tasks are its
+# thresholds, and the others have those of their kin above.
+HELD_OUT = (
+    {
+        "FrozenLake": Task("FrozenLake-v1", 100_000, 0, 0.7),
+        "FrozenLake8x8": Task("FrozenLake8x8-v1", 200_000, 0, 0.85),
+        "Taxi": Task("Taxi-v4", 100_000, -190, 8),
+        "InvertedPendulum": Task("InvertedPendulum-v5", 100_000, 5, 950),
+        "InvertedDoublePendulum": Task("InvertedDoublePendulum-v5", 300_000, 47, 9100),
+        "Reacher": Task("Reacher-v5", 300_000, -43, -3.75),
+        "Swimmer": Task("Swimmer-v5", 1_000_000, 0, 360),
+    }
+    | {
+        name: Task(partial(far.minigrid, name), 500_000, floor, 0.85)
+        for name, floor in (
+            ("Empty-Random-6x6", 0.29),
+            ("DistShift1", 0.01),
+            ("LavaGapS7", 0.01),
+            ("SimpleCrossingS9N1", 0.01),
+            ("Unlock", 0.03),
+            ("RedBlueDoors-6x6", 0.02),
+        )
+    }
+    | {
+        name: Task(f"popgym:popgym-{name}-v0", 500_000, floor, target, memory=True)
+        for name, floor, target in (("VelocityOnlyCartpoleHard", 0.04, 0.95), ("RepeatFirstMedium", -0.5, 0.95))
+    }
+)
 UNITS = {  # the quizzes' targets are 95% of the best return
     "CartPoleInOddUnits": Task(units.cartpole_in_odd_units, 100_000, 22, 475),
     "LateInput": Task(units.LateInput, 100_000, 10, 19),
@@ -98,6 +128,7 @@ MEMORY = {
 _GROUPS = {
     "small": SMALL,
     "held-out": HELD_OUT,
+    "far": FAR,
     "units": UNITS,
     "actions": ACTIONS,
     "mujoco": MUJOCO,
@@ -134,7 +165,13 @@ ABLATIONS = [
     }.items()
     for value in values
 ] + [f"v_min={-end}+v_max={end}" for end in (0.5, 10)]
-VARIANT_GROUPS = {"constants": list(CONSTANTS), "ablations": ABLATIONS, "rewards": ["rewards=0.001", "rewards=1000"]}
+PEERS = {f"sb3:{algorithm}": algorithm for algorithm in ("PPO", "DQN", "SAC")}
+VARIANT_GROUPS = {
+    "peers": list(PEERS),
+    "constants": list(CONSTANTS),
+    "ablations": ABLATIONS,
+    "rewards": ["rewards=0.001", "rewards=1000"],
+}
 
 
 def settings_of(variant: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""From results to a table and a plot. Intervals follow Agarwal et al. (2021): a bootstrap within each task."""
+"""From results to tables and a plot. Intervals follow Agarwal et al. (2021): a bootstrap within each task."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from benchmarks.learning.suite import TASKS
+from benchmarks.learning.suite import HELD_OUT, TASKS
 from benchmarks.learning.trials import Result
 from distrib.isv import CONTROLLERS
 
@@ -31,17 +32,38 @@ def interval(scores_by_task: Sequence[Sequence[float]]) -> tuple[float, float, f
     return float(interquartile_mean(np.concatenate(scores_by_task))), float(low), float(high)
 
 
-def table(results: Sequence[Result]) -> str:
-    """Markdown. A task's cell is "final return / training return (seeds)".
+def headline(results: Sequence[Result]) -> str:
+    """Markdown. For each variant, the share of its runs that reach their target, in which a failed seed shows.
 
-    Scores are only given for a variant that has run every task, so that they can be compared.
+    A variant may have run only some tasks, so the defaults' share of the same tasks is beside it. Scores are only
+    given for a variant that has run every task.
     """
     grouped, tasks = _grouped(results)
-    rows = [["variant", *tasks, "final score", "mean score over the run"], ["---"] * (len(tasks) + 3)]
+    names = ["runs on target", "of held-out tasks", "the defaults, on its tasks", "final score", "score over the run"]
+    rows = [["variant", *names], ["---"] * (len(names) + 1)]
     for variant, runs in grouped.items():
-        finals = [_returns(runs[task]) if task in runs else "" for task in tasks]
+        own = [run for some in runs.values() for run in some]
+        held_out = [run for run in own if run.task in HELD_OUT]
+        defaults = [run for run in results if run.variant == "on" and run.task in runs]
         scores = ["{:.3f} [{:.3f}, {:.3f}]".format(*found) for found in _intervals(runs)]
-        rows.append([variant, *finals, *(scores if len(runs) == len(tasks) else ["", ""])])
+        rows.append(
+            [variant, *map(_on_target, (own, held_out, defaults)), *(scores if len(runs) == len(tasks) else ["", ""])]
+        )
+    return _markdown(rows)
+
+
+def table(results: Sequence[Result]) -> str:
+    """Markdown. The mean and the worst seed are of the return that the task's target is for."""
+    grouped, tasks = _grouped(results)
+    names = ["task", "variant", "target", "mean", "worst seed", "runs on target", "final", "training"]
+    rows = [names, ["---"] * len(names)]
+    for task, (variant, runs) in itertools.product(tasks, grouped.items()):
+        if task in runs:
+            judged, final, training = np.array([(run.judged, run.final, run.training) for run in runs[task]], float).T
+            returns = [
+                f"{it:.4g}" for it in (TASKS[task].target, judged.mean(), judged.min(), final.mean(), training.mean())
+            ]
+            rows.append([task, variant, *returns[:3], _on_target(runs[task]), *returns[3:]])
     return _markdown(rows)
 
 
@@ -83,9 +105,9 @@ def plot(results: Sequence[Result], path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def _returns(runs: Sequence[Result]) -> str:
-    final, training = np.mean(np.array([(run.final, run.training) for run in runs], float), axis=0)
-    return f"{final:.4g} / {training:.4g} ({len(runs)})"
+def _on_target(runs: Sequence[Result]) -> str:
+    count = sum(run.has_reached_target for run in runs)
+    return f"{count} of {len(runs)}, {count / len(runs):.0%}" if runs else ""
 
 
 def _markdown(rows: Sequence[Sequence[str]]) -> str:

@@ -10,7 +10,8 @@ import numpy as np
 import ray
 
 from benchmarks.in_process import InProcessRun
-from benchmarks.learning.suite import TASKS, settings_of
+from benchmarks.learning.peers import Peer
+from benchmarks.learning.suite import PEERS, TASKS, settings_of
 from distrib import Policy, isv, load_policy
 from distrib.actors.evaluation import Evaluation
 from distrib.actors.evaluator import MOST_COPIES, Evaluator
@@ -46,9 +47,23 @@ class Result(Trial):
     seconds: float
     controls: list[dict[str, float]]  # every knob, bound and signal, at even intervals
 
+    @property
+    def judged(self) -> float:
+        """The return that the task's target is for."""
+        task = TASKS[self.task]
+        if not task.by_training:
+            return self.final
+        return task.floor if self.training is None else self.training
+
+    @property
+    def has_reached_target(self) -> bool:
+        return self.judged >= TASKS[self.task].target
+
 
 def in_process(trial: Trial, resources: Resources) -> Result:
     """On one core, so that many run side by side."""
+    if trial.variant in PEERS:
+        return _by_a_peer(trial)
     started, (plain, scaled, factor, given) = time.perf_counter(), _prepared(trial)
     scaled, settings = session.suited(
         scaled, checked({"actors": -(-trial.steps // _STEPS_FOR_AN_ACTOR), **given}), None
@@ -66,6 +81,8 @@ def in_process(trial: Trial, resources: Resources) -> Result:
 
 def whole(trial: Trial) -> Result:
     """As `distrib train` does it, with the cluster to itself."""
+    if trial.variant in PEERS:
+        return _by_a_peer(trial)
     started, (plain, scaled, factor, given) = time.perf_counter(), _prepared(trial)
     with tempfile.TemporaryDirectory() as out:
         folder = RunFolder(Path(out))
@@ -83,6 +100,14 @@ def whole(trial: Trial) -> Result:
     played = ray.get([_evaluate.remote(plain, policy, episodes, seed) for seed in seeds])
     final = float(np.mean([part.mean_return for part in played]))
     return _result(trial, marks, final, curve, training and training / factor, seconds)
+
+
+def _by_a_peer(trial: Trial) -> Result:
+    started, peer = time.perf_counter(), Peer(PEERS[trial.variant], TASKS[trial.task], trial.seed)
+    curve = peer.train(_marks(trial), _EPISODES_AT_A_MARK, trial.seed + 10**6)
+    seconds = time.perf_counter() - started
+    final = peer.greedy_return(FINAL_EPISODES, _final_seed(trial))
+    return _result(trial, [], final, curve, peer.training_return, seconds)
 
 
 @ray.remote
