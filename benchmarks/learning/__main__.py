@@ -55,7 +55,7 @@ def main() -> None:
         (task, variant)
         for variant in variants
         for task in names
-        if variant not in PEERS or peers.suits(PEERS[variant], TASKS[task])
+        if variant not in PEERS or peers.suits(variant, TASKS[task])
     ]
     asked = [Trial(task, variant, seed, budgets[task]) for seed in arguments.seeds for task, variant in pairs]
     if waiting := [trial for trial in asked if trial not in done]:

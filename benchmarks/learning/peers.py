@@ -6,24 +6,23 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from benchmarks.learning.suite import Task
-
-_ACTION_SPACES: dict[str, Any] = {"PPO": gym.Space, "DQN": gym.spaces.Discrete, "SAC": gym.spaces.Box}
+from benchmarks.learning.suite import PEERS, Task
 
 
-def suits(algorithm: str, task: Task) -> bool:
+def suits(variant: str, task: Task) -> bool:
     with _made(task) as env:
-        return isinstance(env.action_space, _ACTION_SPACES[algorithm])
+        return isinstance(env.action_space, PEERS[variant])
 
 
 class Peer:
-    def __init__(self, algorithm: str, task: Task, seed: int) -> None:
+    def __init__(self, variant: str, task: Task, seed: int) -> None:
         import stable_baselines3
         import torch
 
         torch.set_num_threads(1)
         self._task = task
-        self._model = getattr(stable_baselines3, algorithm)("MlpPolicy", _made(task), seed=seed, device="cpu")
+        algorithm = getattr(stable_baselines3, variant.removeprefix("sb3:"))
+        self._model = algorithm("MlpPolicy", _made(task), seed=seed, device="cpu")
 
     def train(self, marks: Sequence[int], episodes: int, seed: int) -> list[float]:
         """Trains up to the last mark, and gives the greedy return at each.

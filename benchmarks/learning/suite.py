@@ -165,7 +165,8 @@ ABLATIONS = [
     }.items()
     for value in values
 ] + [f"v_min={-end}+v_max={end}" for end in (0.5, 10)]
-PEERS = {f"sb3:{algorithm}": algorithm for algorithm in ("PPO", "DQN", "SAC")}
+# Stable-Baselines3's algorithms, and the action spaces that each takes.
+PEERS: dict[str, Any] = {"sb3:PPO": gym.Space, "sb3:DQN": gym.spaces.Discrete, "sb3:SAC": gym.spaces.Box}
 VARIANT_GROUPS = {
     "peers": list(PEERS),
     "constants": list(CONSTANTS),

@@ -45,10 +45,10 @@ def headline(results: Sequence[Result]) -> str:
         own = [run for some in runs.values() for run in some]
         held_out = [run for run in own if run.task in HELD_OUT]
         defaults = [run for run in results if run.variant == "on" and run.task in runs]
-        scores = ["{:.3f} [{:.3f}, {:.3f}]".format(*found) for found in _intervals(runs)]
-        rows.append(
-            [variant, *map(_on_target, (own, held_out, defaults)), *(scores if len(runs) == len(tasks) else ["", ""])]
-        )
+        scores = ["", ""]
+        if len(runs) == len(tasks):
+            scores = ["{:.3f} [{:.3f}, {:.3f}]".format(*found) for found in _intervals(runs)]
+        rows.append([variant, *map(_on_target, (own, held_out, defaults)), *scores])
     return _markdown(rows)
 
 

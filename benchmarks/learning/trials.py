@@ -72,7 +72,7 @@ def in_process(trial: Trial, resources: Resources) -> Result:
     run = InProcessRun(scaled, make_plan(settings, scaled.spaces, resources))
     evaluator, curve, marks = Evaluator(plain, _EPISODES_AT_A_MARK), [], []
     for steps in _marks(trial):
-        curve.append(evaluator.evaluate(run.advance(steps).policy, _EPISODES_AT_A_MARK, trial.seed + 10**6).mean_return)
+        curve.append(evaluator.evaluate(run.advance(steps).policy, _EPISODES_AT_A_MARK, _curve_seed(trial)).mean_return)
         marks.append(isv.named(run.report.snapshot.isv))
     seconds, training = time.perf_counter() - started, run.report.status.episode_return
     final = Evaluator(plain, MOST_COPIES).evaluate(run.policy, FINAL_EPISODES, _final_seed(trial)).mean_return
@@ -103,8 +103,8 @@ def whole(trial: Trial) -> Result:
 
 
 def _by_a_peer(trial: Trial) -> Result:
-    started, peer = time.perf_counter(), Peer(PEERS[trial.variant], TASKS[trial.task], trial.seed)
-    curve = peer.train(_marks(trial), _EPISODES_AT_A_MARK, trial.seed + 10**6)
+    started, peer = time.perf_counter(), Peer(trial.variant, TASKS[trial.task], trial.seed)
+    curve = peer.train(_marks(trial), _EPISODES_AT_A_MARK, _curve_seed(trial))
     seconds = time.perf_counter() - started
     final = peer.greedy_return(FINAL_EPISODES, _final_seed(trial))
     return _result(trial, [], final, curve, peer.training_return, seconds)
@@ -131,6 +131,10 @@ class _Rewarded:
 
 def _marks(trial: Trial) -> list[int]:
     return [trial.steps * mark // _MARKS for mark in range(1, _MARKS + 1)]
+
+
+def _curve_seed(trial: Trial) -> int:
+    return 10**6 + trial.seed
 
 
 def _final_seed(trial: Trial) -> int:
