@@ -45,7 +45,7 @@ TORSOS |= {name: _with_images(name) for name in peer.IMAGE_TORSOS}
 
 def filled_backend(device: Device, batch: int, torso: Torso = TORSOS["mlp"]) -> CudaBackend:
     network, page, rng = torso.network, torso.page_format, np.random.default_rng(0)
-    shapes = Shapes(network, page, batch, n_step=3, pool_pages=torso.rows // page.steps, fresh_pages=256)
+    shapes = Shapes(network, page, batch, pool_pages=torso.rows // page.steps, fresh_pages=256)
     backend = CudaBackend(shapes, State.initial(network.initial_weights(rng), isv.defaults()), 0, device)
     pages = page.blank(512 if page.frame_pixels else 8192)
     if page.frame_pixels:

@@ -59,7 +59,7 @@ class _Idle:
 def _learner_check(name: str, device: devices.Choice) -> Check:
     """A few updates on rows that all pay 1 and end, which must raise the value."""
     network, page_format = Network(4, (32,), 2, 11), PageFormat(16, 4, "float32", 2)
-    shapes = Shapes(network, page_format, batch=32, n_step=1, pool_pages=4, fresh_pages=1)
+    shapes = Shapes(network, page_format, batch=32, pool_pages=4, fresh_pages=1)
     state = State.initial(network.initial_weights(np.random.default_rng(0)), isv.defaults())
     learner = Learner(device.make(shapes, state, 0), shapes, Pace(replay_ratio=1, learning_starts=0))
     pages = page_format.blank(4)

@@ -125,10 +125,28 @@ SLOTS: tuple[Slot, ...] = (
     Slot(14, "mean_q", "signal", 0, "Mean value of the actions in the latest batch, in scaled reward"),
     Slot(15, "advantage_square", "signal", ABSENT, "Mean squared advantage on fresh rows; its root normalises PPO's advantages"),
 
-    *_knob((400, 20, 21, 22), "gamma", 0.99, (0.97, 0.99), Range(0, 1, open_high=True), "Discount factor"),
+    *_knob((400, 20, 21, 22), "gamma", 0.99, (0.97, 0.9995), Range(0, 1, open_high=True), "Discount factor"),
     Slot(23, "gamma_rate", "target", 0.001, "Most that the horizon 1/(1-gamma) moves in one update, as a share of itself", _RATE),
     Slot(24, "episode_length", "signal", ABSENT, "Mean length of the episodes that actors finish"),
-    Slot(25, "episode_length_rate", "target", 0.05, "Weight of the newest episode in episode_length and return_variety", _RATE),
+    Slot(25, "episode_length_rate", "target", 0.05, "Weight of the newest episode in episode_length, return_variety and foresight", _RATE),
+    Slot(26, "episodes_seen", "state", 0, "Episodes that actors have finished: a float32 count"),
+    Slot(151, "horizon_usual", "target", 100, "Longest horizon, until foresight shows that it is too short; 1/(1-gamma_max) if that is given", Range(1, 1e9)),
+    Slot(152, "horizon_far", "target", 4, "The horizon once foresight has shown that it is too short, in episodes", _POSITIVE),
+    Slot(153, "is_far_sighted", "state", 0, "1 once foresight has fallen below foresight_least"),
+    Slot(154, "foresight", "signal", 0, "Correlation of recent episodes' returns with their returns as discounted at half the horizon"),
+    Slot(155, "foresight_least", "target", -0.6, "The foresight below which the horizon is too short; -1 is never", Range(-1, 1)),
+    Slot(156, "early_return_mean", "state", 0, "Mean of recent episodes' returns as discounted at half the horizon"),
+    Slot(157, "early_return_square", "state", 0, "Their mean square"),
+    Slot(158, "early_return_product", "state", 0, "Their mean product with the episodes' returns"),
+
+    *_knob((160, 161, 162, 163), "n_step", 3, (1, 16), Range(1, 32), "Steps summed into a return, to the nearest whole one"),
+    Slot(164, "n_step_share", "target", 0.03, "The share of the horizon that a return spans", _RATE),
+
+    *_knob((170, 171, 172, 173), "novelty", 0, (0, 0.3), _NOT_NEGATIVE, "Bonus, in scaled reward, for reaching an observation that the pool holds once; it is gone at 512 times"),
+    Slot(174, "novelty_target", "target", 0.5, "Most that the bonus may add up to over a horizon, on average", _NOT_NEGATIVE),
+    Slot(175, "mean_novelty", "signal", ABSENT, "Mean share of the bonus that the pool's rows earn; near 1 if no observation repeats"),
+    Slot(176, "mean_novelty_most", "target", 0.5, "The mean_novelty from which observations repeat too seldom for a bonus", _RATE),
+    Slot(177, "novelty_until", "target", 0.7, "Share of the run by which the bonus has faded; it starts to at half of that", _RATE),
 
     *_knob((30, 31, 32, 33), "tau", 0.05, (0.02, 0.08), _RATE, "Share of the way that the target network moves to the online one in an update"),
     Slot(34, "tau_target", "target", 0.25, "The target_lag that puts tau midway between its bounds, on a log scale", _POSITIVE),
@@ -204,6 +222,7 @@ SLOTS: tuple[Slot, ...] = (
 
     *_knob((136, 142, 143, 144), "random_share", 0.1, (0.01, 0.4), _UNIT, "Share of Thompson actions that are replaced by a random legal one"),
     Slot(145, "random_share_target", "target", 0.02, "Wanted return_variety", _RATE),
+    Slot(149, "random_share_novelty", "target", 2, "random_share is at least this times the lesser of novelty and mean_novelty", _NOT_NEGATIVE),
     Slot(146, "return_variety", "signal", ABSENT, "Standard deviation of recent episodes' returns, over their root mean square"),
     Slot(147, "episode_return_mean", "state", 0, "Mean of recent episodes' returns"),
     Slot(148, "episode_return_square", "state", ABSENT, "Mean square of recent episodes' returns"),
@@ -239,6 +258,8 @@ CONTROLLERS: tuple[Controller, ...] = (
         Knob("gate_short", ("gate_return_min", "gate_return_max")),
     ),
     _controller("q_distill_lambda", "distill_kl", "q_distill_lambda_target"),
+    _controller("n_step", "episode_length"),
+    _controller("novelty", "mean_novelty"),
     _controller("kappa", "non_greedy", "kappa_target"),
     _controller("random_share", "return_variety", "random_share_target"),
     Controller("support", (Knob("v_min", None), Knob("v_max", None)), "clipped_mass", None),
@@ -281,6 +302,8 @@ def changed(isv: Isv, changes: Mapping[str, float | Literal["auto"]]) -> Isv:
             if slot.allowed is None or value not in slot.allowed:
                 raise ValueError(f"{name} must be in {slot.allowed}, not {value:g}")
             isv[slot.index] = value
+    if "gamma_max" in changes and "horizon_usual" not in changes:
+        isv[at.horizon_usual] = 1 / (1 - isv[at.gamma_max])
     for controller in CONTROLLERS:
         frozen = BY_NAME[controller.frozen].index
         if given := [changes[knob.name] for knob in controller.knobs if knob.name in changes]:

@@ -114,8 +114,8 @@ class _Settings(BaseSettings):
         description="Rows trained for each step taken; by default 16 up to 500,000 steps, falling to 4 at 8 million",
     )
     learning_starts: Count = Field(2048, ge=0, description="Steps before the first update")
-    n_step: Count = Field(
-        3, ge=1, le=32, description="Steps summed into a return; 1 suits tasks where one stray action is very costly"
+    n_step: Annotated[Annotated[Count, Field(ge=1, le=32)] | Literal["auto"], Word] = Field(
+        3, description="Steps summed into a return. Unless it is given, it is 'auto': it follows the horizon"
     )
     hidden: Annotated[tuple[Width, ...] | None, NoDecode, BeforeValidator(_widths)] = Field(
         None,
@@ -207,7 +207,11 @@ if TYPE_CHECKING:
 
 else:
     Settings = create_model(
-        "Settings", __base__=_Settings, __module__=__name__, __doc__=_Settings.__doc__, **ISV_FIELDS
+        "Settings",
+        __base__=_Settings,
+        __module__=__name__,
+        __doc__=_Settings.__doc__,
+        **{name: field for name, field in ISV_FIELDS.items() if name not in _Settings.model_fields},
     )
 
 

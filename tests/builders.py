@@ -29,7 +29,6 @@ def make_shapes(
     batch=16,
     pool_pages=40,
     steps=16,
-    n_step=3,
     dtype="float32",
     bins=0,
     image=None,
@@ -58,7 +57,7 @@ def make_shapes(
         trading=bins > 0,
         dimensions=len(network.choices),
     )
-    return Shapes(network, page_format, batch, n_step, pool_pages, fresh_pages=4)
+    return Shapes(network, page_format, batch, pool_pages, fresh_pages=4)
 
 
 def make_isv(**slots):

@@ -249,6 +249,46 @@ groups:
     annotations:
       summary: In {{ $labels.run }}, q_distill_lambda has rested at q_distill_lambda_max for 30 minutes.
   - alert: DistribKnobAtBound
+    expr: max by (run) (distrib_isv_n_step == distrib_isv_n_step_min and distrib_isv_n_step_min < distrib_isv_n_step_max
+      and distrib_isv_n_step_frozen == 0)
+    for: 30m
+    labels:
+      severity: info
+      knob: n_step
+      bound: n_step_min
+    annotations:
+      summary: In {{ $labels.run }}, n_step has rested at n_step_min for 30 minutes.
+  - alert: DistribKnobAtBound
+    expr: max by (run) (distrib_isv_n_step == distrib_isv_n_step_max and distrib_isv_n_step_min < distrib_isv_n_step_max
+      and distrib_isv_n_step_frozen == 0)
+    for: 30m
+    labels:
+      severity: info
+      knob: n_step
+      bound: n_step_max
+    annotations:
+      summary: In {{ $labels.run }}, n_step has rested at n_step_max for 30 minutes.
+  - alert: DistribKnobAtBound
+    expr: max by (run) (distrib_isv_novelty == distrib_isv_novelty_min and distrib_isv_novelty_min < distrib_isv_novelty_max
+      and distrib_isv_novelty_frozen == 0)
+    for: 30m
+    labels:
+      severity: info
+      knob: novelty
+      bound: novelty_min
+    annotations:
+      summary: In {{ $labels.run }}, novelty has rested at novelty_min for 30 minutes.
+  - alert: DistribKnobAtBound
+    expr: max by (run) (distrib_isv_novelty == distrib_isv_novelty_max and distrib_isv_novelty_min < distrib_isv_novelty_max
+      and distrib_isv_novelty_frozen == 0)
+    for: 30m
+    labels:
+      severity: info
+      knob: novelty
+      bound: novelty_max
+    annotations:
+      summary: In {{ $labels.run }}, novelty has rested at novelty_max for 30 minutes.
+  - alert: DistribKnobAtBound
     expr: max by (run) (distrib_isv_kappa == distrib_isv_kappa_min and distrib_isv_kappa_min < distrib_isv_kappa_max
       and distrib_isv_kappa_frozen == 0)
     for: 30m

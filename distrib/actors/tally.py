@@ -16,7 +16,7 @@ class Tally:
         self._measures = measures
         self._steps = 0
         self._episodes: list[Episodes] = []
-        self._returns, self._lengths, self._discounted = np.zeros((3, envs))
+        self._returns, self._lengths, self._discounted, self._early = np.zeros((4, envs))
         self._sums = asdict(Behaviour())
 
     def choices(self, by_thompson: Mask, non_greedy: Mask) -> None:
@@ -31,6 +31,7 @@ class Tally:
         sums = self._sums
         rewards = np.where(valid & (np.abs(rewards) <= np.finfo(np.float32).max), rewards, 0)
         self._returns += rewards
+        self._early += rewards * float(gamma) ** (2 * self._lengths)
         self._lengths += valid
         self._steps += int(np.count_nonzero(valid))
         self._discounted = np.where(valid, gamma * self._discounted + rewards, self._discounted)
@@ -38,13 +39,17 @@ class Tally:
         sums["return_low"] = min(sums["return_low"], float(self._discounted.min()))
         if ended.any():
             sums["episodes"] += int(np.count_nonzero(ended))
-            sums["episode_returns"] += float(self._returns[ended].sum())
-            sums["episode_squares"] += float(self._returns[ended] @ self._returns[ended])
+            returns, early = self._returns[ended], self._early[ended]
+            sums["episode_returns"] += float(returns.sum())
+            sums["episode_squares"] += float(returns @ returns)
+            sums["early_returns"] += float(early.sum())
+            sums["early_squares"] += float(early @ early)
+            sums["early_products"] += float(early @ returns)
             sums["episode_steps"] += float(self._lengths[ended].sum())
             lengths = self._lengths[ended].astype(np.int64)
             steps = np.full(len(lengths), self._steps)
-            self._episodes.append(Episodes(steps, self._returns[ended], lengths, self._measures(ended)))
-            self._returns[ended] = self._lengths[ended] = self._discounted[terminated] = 0
+            self._episodes.append(Episodes(steps, returns, lengths, self._measures(ended)))
+            self._returns[ended] = self._early[ended] = self._lengths[ended] = self._discounted[terminated] = 0
 
     def take(self) -> Behaviour:
         """Returns the sums since the last call. `steps` is left at 0, as steps are counted in the pages."""

@@ -24,7 +24,6 @@ class Shapes:
     network: Network
     page_format: PageFormat
     batch: int
-    n_step: int
     pool_pages: int
     fresh_pages: int  # a ring of the newest pages that acted by the policy head, kept after the pool's
 

@@ -15,6 +15,7 @@ _DEFAULTS: dict[str, Any] = {
     "steps": 400_000,
     # Returns of several steps would charge an action with the costs of the exploration after it.
     "n_step": 1,
+    "novelty": 0,
     # An agent that has learned to stay flat is slow to trade again if gaps are widened, or the atoms are coarse.
     "gap_widening": 0,
     "reward_scale_headroom": 1.25,

@@ -185,6 +185,9 @@ class Behaviour:
     closed_trades: float = 0
     gated_steps: float = 0  # each counts by the share of its actions that the gates masked
     episode_squares: float = 0  # the sum of the episodes' squared returns
+    early_returns: float = 0  # the episodes' returns as discounted from their start, at half the horizon
+    early_squares: float = 0
+    early_products: float = 0  # of each one's early return and its whole one
 
     def __add__(self, other: Self) -> Self:
         sums = {field.name: getattr(self, field.name) + getattr(other, field.name) for field in fields(self)}

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from distrib import isv
 from distrib.envs.controls import with_bins
 from distrib.envs.environment import Environment
 from distrib.errors import DistribError
@@ -13,7 +12,9 @@ from distrib.settings import Settings
 _FOR_A_BOX: dict[str, Any] = {
     "hidden": (256, 256),
     "batch": 256,
-    "replay_ratio": 32,
+    "replay_ratio": 64,
+    "n_step_share": 0.02,
+    "per_alpha_max": 0.4,
     "reward_scale_headroom": 1.25,
 }
 
@@ -36,7 +37,7 @@ def with_defaults(settings: Settings, environment: Environment) -> Settings:
     """Fills in the settings that the user has not given, and whose defaults depend on the spaces."""
     spaces, actions = environment.spaces, environment.spaces.action_space
     given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
-    defaults: dict[str, Any] = {}
+    defaults: dict[str, Any] = {"n_step": "auto"}
     if spaces.memory and not spaces.image:
         # Traces are many inputs, of which few matter: finding those takes more updates, and targets with less noise.
         defaults |= {"n_step": 1, "replay_ratio": 2 * settings.replay_ratio}
@@ -46,9 +47,6 @@ def with_defaults(settings: Settings, environment: Environment) -> Settings:
                 "Only a Discrete action space has a policy head, for 'eval_head' or 'policy_share' to use."
             )
         defaults |= {"policy_share": 0.0, **(_FOR_A_BOX if actions.ordered.any() else {})}
-    if (dimensions := len(actions.dimensions)) > 1:
-        # Each of D dimensions makes about 1/D of an action's gap, and their errors add up: widen each D times as much.
-        defaults["gap_widening"] = round(1 - (1 - isv.BY_NAME["gap_widening"].default) / dimensions, 4)
     if spaces.image:
         defaults.pop("hidden", None)
     return settings.model_copy(update={name: value for name, value in defaults.items() if name not in given})

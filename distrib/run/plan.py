@@ -22,7 +22,9 @@ from distrib.settings import Settings
 ROLLOUTS_IN_FLIGHT = 2  # for each actor
 MOST_ACTORS_PER_CPU = 8
 
-_LAG_SHARE = 0.02  # of the step budget
+# By whether the actions have a Box: a gait is learned by many small corrections, each of which needs fresh steps.
+_LAG_SHARE = {False: 0.02, True: 0.005}  # of the step budget
+_ENVS_FOR_AN_ACTOR = {False: 8, True: 4}  # the fewest that are worth a process
 _FEWEST_ENVS = 16
 _MOST_ENVS_PER_ACTOR = {False: 256, True: 4096}  # by whether it runs on a GPU
 _UPDATES_FOR_A_CHUNK = {False: 32, True: 512}  # by GPU: enough to hide a chunk's transfer; more only adds lag
@@ -31,7 +33,7 @@ _FRESH_STEPS = 64
 _MOST_DEFAULT_SHARDS = 4
 _DEFAULT_CAPACITY = 1_000_000  # rows
 _MOST_POOL_ROWS = 2**30  # kernels index rows with 32 bits
-_TREE_BYTES_PER_ROW = 9  # an error, a leaf, and a share of the parents
+_POOL_BYTES_PER_ROW = 21  # beside the page: an error, a leaf, a share of the parents, and the counts of visits
 _SLOW_ACTORS_PER_CPU = 2  # a slow simulator often waits for another program
 _TIME_TO_SPARE = 5  # times what a worker should take, before it is given up
 _PROCESS_BYTES = 60_000_000  # private memory of an idle Ray worker, measured
@@ -69,7 +71,8 @@ class Plan:
     def longest_rollout(self) -> int:
         """Steps in the longest rollout that keeps the actors' lag within its share of the run. It can be 0."""
         page = self.settings.page_steps
-        within_lag = int(_LAG_SHARE * self.settings.steps / (self.chunks_in_flight * self.actor.envs * page))
+        lag = _LAG_SHARE[any(self.actor.network.ordered)] * self.settings.steps
+        within_lag = int(lag / (self.chunks_in_flight * self.actor.envs * page))
         return page * min(within_lag, _LONGEST_ROLLOUT)
 
     @property
@@ -94,7 +97,7 @@ class Plan:
             )
         policy_envs = int(self.actors * self.actor.envs * self.actor.policy_share)
         fresh_pages = policy_envs * math.ceil(_FRESH_STEPS / page_format.steps)
-        return Shapes(self.actor.network, page_format, settings.batch, settings.n_step, pool_pages, fresh_pages)
+        return Shapes(self.actor.network, page_format, settings.batch, pool_pages, fresh_pages)
 
 
 def for_slow_steps(settings: Settings, resources: Resources, in_process: bool) -> Settings:
@@ -155,8 +158,9 @@ def make_plan(
     network, page_format = network_for(spaces, settings), PageFormat.of(spaces, page)
 
     # A CPU learner is slower than a few actors, and every further actor adds lag.
-    envs_within_lag = int(_LAG_SHARE * settings.steps / (ROLLOUTS_IN_FLIGHT * page * _LONGEST_ROLLOUT / 2))
-    useful = 1 if gpu_actors else max(envs_within_lag, _FEWEST_ENVS) // 8 if wants_gpu else 4
+    has_box = any(network.ordered)
+    envs_within_lag = int(_LAG_SHARE[has_box] * settings.steps / (ROLLOUTS_IN_FLIGHT * page * _LONGEST_ROLLOUT / 2))
+    useful = 1 if gpu_actors else max(envs_within_lag, _FEWEST_ENVS) // _ENVS_FOR_AN_ACTOR[has_box] if wants_gpu else 4
     actors = 1 if in_process else settings.actors or max(1, min(int(resources.cpus) - 1, useful, 32))
     if actors > (most := int(resources.cpus * MOST_ACTORS_PER_CPU) - 1):
         raise DistribError(
@@ -197,7 +201,7 @@ def _rows_in_memory(page_format: PageFormat, resources: Resources) -> int:
 
 
 def pool_page_bytes(page_format: PageFormat) -> int:
-    return page_format.dtype.itemsize + page_format.steps * _TREE_BYTES_PER_ROW
+    return page_format.dtype.itemsize + page_format.steps * _POOL_BYTES_PER_ROW
 
 
 def most_pages_per_env(shapes: Shapes, envs: int) -> int:

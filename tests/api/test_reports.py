@@ -137,7 +137,7 @@ def test_seeds_are_grouped_and_what_differs_is_listed(made_up, tmp_path):
     assert path == tmp_path / "comparison.html"
     assert "1. dear7, dear8, dear9 2 of 3 101 88.29 to 113.7 100 (seed 7)" in text  # 101 ± 12.706 × 1
     assert "2. plain 3 25 -12.27 to 62.27 10 (seed 0)" in text  # 25 ± 4.303 × 15 / √3
-    assert "Group env_kwargs.price n_step 1. dear7, dear8, dear9 9 1 2. plain – 3 Learning" in text
+    assert "Group env_kwargs.price n_step 1. dear7, dear8, dear9 9 1 2. plain – auto Learning" in text
     assert "2. plain 5 (5 to 5) 50 (-24.53 to 124.5)" in text
     assert "evaluated on environments that differ" in text
 

@@ -30,7 +30,7 @@ SIZES = {
         "batch": 256,
         "pool_pages": 4200,
     },
-    "batch_1": {"inputs": 3, "hidden": (50,), "actions": 2, "atoms": 2, "batch": 1, "steps": 5, "n_step": 1},
+    "batch_1": {"inputs": 3, "hidden": (50,), "actions": 2, "atoms": 2, "batch": 1, "steps": 5},
     "batch_1000": {
         "inputs": 3,
         "hidden": (72, 40),
@@ -46,7 +46,6 @@ SIZES = {
         "batch": 37,
         "dtype": "uint8",
         "steps": 7,
-        "n_step": 9,
     },
     "batch_4096": {"inputs": 20, "hidden": (64, 64), "actions": 4, "batch": 4096, "pool_pages": 600},
     "market": {"inputs": 35, "hidden": (64, 64), "actions": 11, "atoms": 21, "batch": 64, "bins": 7},
@@ -55,6 +54,7 @@ SIZES = {
     "categories": {"counts": (2, 40, 1, 5), "batch": 23},
     "mixed": {"counts": (7, 3, 33, 2, 11) * 4, "ordered": (True, False, True, False, True) * 4, "atoms": 51},
 }
+N_STEPS = {"batch_1": 1, "bytes": 9}
 
 
 def twins(device, shapes, state, pages):
@@ -67,7 +67,7 @@ def twins(device, shapes, state, pages):
 @pytest.mark.parametrize("size", SIZES)
 def test_every_stage_of_an_update_agrees(device, size):
     shapes = make_shapes(**SIZES[size])
-    network, state = shapes.network, make_state(shapes, reward_scale=0.9)
+    network, state = shapes.network, make_state(shapes, reward_scale=0.9, n_step=N_STEPS.get(size, 3))
     reference, kernels = twins(
         device,
         shapes,

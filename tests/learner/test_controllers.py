@@ -53,7 +53,7 @@ DRIVES = {
         behaved(thompson_actions=100, non_greedy_actions=50),
     ),
 }
-STEERED = [controller for controller in isv.CONTROLLERS if controller.name != "support"]
+STEERED = [controller for controller in isv.CONTROLLERS if controller.name in DRIVES]
 each_controller = pytest.mark.parametrize("controller", STEERED, ids=lambda controller: controller.name)
 
 
@@ -184,7 +184,7 @@ def test_kappa_steps_with_experience_and_only_so_far_over_the_lag(laws, steps, i
 
 def test_the_fused_launch_follows_numpy_through_a_random_run(device):
     rng, kernels = np.random.default_rng(0), laws_of(device)
-    got, expected = make_isv(gate_warmup=5), make_isv(gate_warmup=5)
+    got, expected = (make_isv(gate_warmup=5, mean_novelty=0.1, planned_updates=100) for _ in range(2))
     for _ in range(60):
         totals = replace(
             Totals(*rng.lognormal(-1, 1, 20)), prioritized_rows=3, fresh_rows=2, choice_rows=2, used_rows=5
@@ -201,6 +201,9 @@ def test_the_fused_launch_follows_numpy_through_a_random_run(device):
             300,
             rng.integers(99),
             episode_squares=rng.uniform(1, 9),
+            early_returns=0.5,
+            early_squares=rng.uniform(1, 2),
+            early_products=rng.uniform(-1, 0),
         )
         drive = (
             totals,

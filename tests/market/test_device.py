@@ -8,7 +8,7 @@ import pytest
 from distrib import DistribError, Settings
 from distrib.actors.actor import Actor, ActorSpec
 from distrib.isv import at
-from distrib.learner.cpu.sample import random_bits
+from distrib.learner.cpu.hashing import random_bits
 from distrib.learner.cuda import transfers
 from distrib.market.device import source
 from distrib.market.device.rollouts import DeviceRollouts

@@ -44,7 +44,9 @@ def test_the_logs_hold_the_readings_the_knobs_and_the_evaluations(folder, read_b
     assert scalars["run/episodes"] == [(steps, line["episodes"]) for steps, line in lines.items()]
     for controller in CONTROLLERS:
         knob = controller.knobs[0].name
-        assert scalars[f"{controller.name}/{knob}"] == [(s, line["isv"][knob]) for s, line in lines.items()]
+        logged = [(steps, line["isv"][knob]) for steps, line in lines.items() if knob in line["isv"]]
+        assert scalars.get(f"{controller.name}/{knob}", []) == logged
+        assert logged or knob in ("n_step", "novelty")  # which a run of format 1 lacks
     assert scalars["evaluation/mean_return"] == [
         (line["steps"], line["mean_return"]) for line in read_lines(folder.events) if "mean_return" in line
     ]

@@ -161,7 +161,7 @@ def test_everything_carries_on_through_a_resume_with_other_workers(tmp_path, fir
         name
         for name, value in distrib.isv.named(after.state.isv).items()
         if value != distrib.isv.named(before.state.isv)[name]
-    } == {"chunks_in_flight", "planned_updates"}
+    } - {"mean_novelty"} == {"chunks_in_flight", "planned_updates"}  # that one is measured on the pool
     np.testing.assert_array_equal(pages_after[:-1], pages_before)
     assert after.history.episodes >= before.history.episodes > 0
     assert raw(pages_after).size > raw(pages_before).size

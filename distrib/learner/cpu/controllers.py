@@ -13,6 +13,7 @@ from distrib.replay.pages import BEHAVIOUR_STEPS, Behaviour
 
 # A proportional law takes this as a knob's minimum over its maximum when the minimum is 0, which has no logarithm.
 WIDEST_RANGE = 1e-6
+RAREST_NOVELTY = 1e-6
 
 
 def control(stored: Isv, counters: Counters, totals: Totals, td_errors: Floats, behaviour: Behaviour) -> None:
@@ -27,6 +28,8 @@ def control(stored: Isv, counters: Counters, totals: Totals, td_errors: Floats, 
     measure_behaviour(isv, behaviour)
     for frozen, law in (
         (at.gamma_frozen, gamma),
+        (at.n_step_frozen, n_step),
+        (at.novelty_frozen, novelty),
         (at.tau_frozen, tau),
         (at.ppo_clip_frozen, ppo_clip),
         (at.entropy_frozen, entropy),
@@ -54,9 +57,42 @@ def control(stored: Isv, counters: Counters, totals: Totals, td_errors: Floats, 
 
 
 def gamma(isv: Values) -> None:
-    if present(isv[at.episode_length]):
-        horizon = _toward(1 / (1 - isv[at.gamma]), isv[at.episode_length], isv[at.gamma_rate])
-        isv[at.gamma] = _clamp(1 - 1 / horizon, isv[at.gamma_min], isv[at.gamma_max])
+    """The horizon follows the episodes' length, up to the usual one.
+
+    If the episodes that earn most look worst once they are discounted, the agent is learning the wrong thing. The
+    horizon then spans several episodes, for good: once the agent has mended its ways, that sign is gone.
+    """
+    if not present(length := isv[at.episode_length]):
+        return
+    if isv[at.foresight] < isv[at.foresight_least]:
+        isv[at.is_far_sighted] = 1
+    goal = length * isv[at.horizon_far] if isv[at.is_far_sighted] else min(length, isv[at.horizon_usual])
+    horizon = _toward(1 / (1 - isv[at.gamma]), goal, isv[at.gamma_rate])
+    isv[at.gamma] = _clamp(1 - 1 / horizon, isv[at.gamma_min], isv[at.gamma_max])
+
+
+def n_step(isv: Values) -> None:
+    """A value fades a little with each bootstrap, so a long horizon needs long returns.
+
+    A short one does not, and is then spared the bias that exploring moves put into them.
+    """
+    isv[at.n_step] = _clamp(isv[at.n_step_share] / (1 - isv[at.gamma]), isv[at.n_step_min], isv[at.n_step_max])
+
+
+def novelty(isv: Values) -> None:
+    """The rarer novelty is, the more it is worth, so that its sum over a horizon stays below the target.
+
+    Where nearly all is new, a bonus would point nowhere, and there is none. It fades, so a run ends on true returns.
+    """
+    if not present(mean := isv[at.mean_novelty]):
+        return
+    horizon = 1 / (1 - isv[at.gamma])
+    steps = min(horizon, isv[at.episode_length]) if isv[at.episode_length] > 0 else horizon
+    goal = isv[at.novelty_target] / steps * (1 / max(mean, RAREST_NOVELTY) - 1 / isv[at.mean_novelty_most])
+    planned = isv[at.planned_updates] * isv[at.novelty_until]
+    left = 1 - (isv[at.update_step] + isv[at.update_offset]) / planned if planned > 0 else 1
+    faded = _clamp(goal, 0, isv[at.novelty_max]) * _clamp(2 * left, 0, 1)
+    isv[at.novelty] = max(faded, isv[at.novelty_min])
 
 
 def tau(isv: Values) -> None:
@@ -91,11 +127,14 @@ def kappa(isv: Values, steps: float, most: float) -> None:
 def random_share(isv: Values, steps: float, most: float) -> None:
     """Raises the share of random actions while returns vary too little, and lowers it while they vary enough.
 
-    While every episode earns the same, there is nothing to learn from, and values cannot guide the search.
+    While every episode earns the same, there is nothing to learn from, and values cannot guide the search. And a
+    novelty bonus only leads to the edge of what is known, where chance must try the rest.
     """
     knob = at.random_share, at.random_share_min, at.random_share_max
     factor = _power_up_to(isv[at.band_step], steps, most)
     _band(isv, knob, at.return_variety, at.random_share_target, 1 / factor)
+    least = isv[at.random_share_novelty] * min(isv[at.novelty], isv[at.mean_novelty])
+    isv[at.random_share] = max(isv[at.random_share], min(least, isv[at.random_share_max]))
 
 
 def per_alpha(isv: Values) -> None:

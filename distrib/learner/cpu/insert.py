@@ -5,6 +5,7 @@ import numpy as np
 from distrib.isv import Isv, at
 from distrib.learner.backend import Placement, Shapes
 from distrib.learner.cpu.priorities import Priorities
+from distrib.learner.cpu.visits import Visits
 from distrib.replay.pages import NO_ERROR, Pages, joined, raw
 
 
@@ -13,6 +14,7 @@ class Pool:
         self.pages = np.zeros(shapes.pool_pages + shapes.fresh_pages, shapes.page_format.dtype)
         self.priorities = Priorities(shapes.pool_rows, fanout)
         self.errors = self.priorities.errors[: shapes.pool_rows].reshape(shapes.pool_pages, -1)
+        self.visits = Visits(shapes)
         self.filled_pages = self.filled_fresh_pages = 0
 
 
@@ -37,6 +39,7 @@ def insert(pool: Pool, pages: Pages, placement: Placement, isv: Isv) -> int:
     raw(pool.pages)[placement.slots] = raw(pages)
     raw(pool.pages)[len(pool.errors) + placement.fresh_slots[fresh]] = raw(pages)[fresh]
     pool.errors[placement.slots] = np.where(pages["valid"], errors, NO_ERROR)
+    pool.visits.replace(pages, placement, isv)
     pool.filled_pages, pool.filled_fresh_pages = placement.filled_pages, placement.filled_fresh_pages
 
     steps = pool.errors.shape[1]

@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 
 from distrib.isv import Isv, at
 from distrib.learner.backend import Shapes
+from distrib.learner.cpu.hashing import random_bits
 from distrib.learner.cpu.insert import Pool
 from distrib.learner.cpu.priorities import Indices
 from distrib.model.argmax import Mask
 from distrib.model.network import Floats
 from distrib.model.scales import Scales
-
-STREAMS = 8  # random numbers set aside for each row of a batch
 
 
 @dataclass(frozen=True)
@@ -34,19 +33,6 @@ class Batch:
     discounts: Floats
 
 
-def random_bits(seed: int, step: int, rows: int) -> NDArray[np.uint64]:
-    """Random bits [STREAMS, rows]: a function of (seed, step, row, stream) alone, by the SplitMix64 finaliser."""
-
-    def mixed(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-        bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        return bits ^ bits >> np.uint64(31)
-
-    golden = np.uint64(0x9E3779B97F4A7C15)
-    key = mixed(np.array([step], np.uint64) * golden + np.uint64(seed))
-    return mixed(np.arange(rows * STREAMS, dtype=np.uint64) * golden + key).reshape(rows, STREAMS).T
-
-
 def draw_rows(pool: Pool, shapes: Shapes, seed: int, step: int) -> Indices:
     bits = random_bits(seed, step, shapes.batch)
     split = shapes.prioritized_rows
@@ -57,14 +43,15 @@ def draw_rows(pool: Pool, shapes: Shapes, seed: int, step: int) -> Indices:
 
 
 def gather(pool: Pool, shapes: Shapes, rows: Indices, isv: Isv, scales: Scales) -> Batch:
-    """Reads the rows into a batch, and sums their returns with the present γ and reward scale.
+    """Reads the rows into a batch, and sums their returns with the present γ, n, reward scale and novelty.
 
     A return stops at an episode's or a page's end.
     """
     pages = pool.pages
     steps = shapes.page_format.steps
     page, first = np.divmod(rows, steps)
-    ahead = first[:, None] + np.arange(shapes.n_step)
+    n_step = int(isv[at.n_step] + np.float32(0.5))
+    ahead = first[:, None] + np.arange(n_step)
     window = page[:, None], np.minimum(ahead, steps - 1)
     terminated = pages["terminated"][window]
     counts = pages["valid"][window] & (ahead < steps)
@@ -72,8 +59,10 @@ def gather(pool: Pool, shapes: Shapes, rows: Indices, isv: Isv, scales: Scales) 
     counts = np.logical_and.accumulate(counts, axis=1)
     valid = counts[:, 0]
     taken = counts.sum(axis=1)
-    powers = isv[at.gamma] ** np.arange(shapes.n_step + 1, dtype=np.float32)
+    powers = isv[at.gamma] ** np.arange(n_step + 1, dtype=np.float32)
     returns = np.where(counts, pages["rewards"][window], 0) @ powers[:-1] * isv[at.reward_scale]
+    if isv[at.novelty] > 0:
+        returns += (counts * pool.visits.novelties(*window)) @ powers[:-1] * isv[at.novelty]
     discounts = powers[taken] * ~(counts & terminated).any(axis=1)
 
     ends = page, np.stack([first, first + taken])

@@ -8,6 +8,8 @@ from distrib.learner.cpu.kurtosis import Values
 from distrib.replay.pages import BEHAVIOUR_STEPS, Behaviour
 
 _LARGEST = 3e38  # a little under the largest float32
+# A correlation needs so many episodes, and returns that differ by more than float32's rounding of their squares.
+FEWEST_EPISODES, LEAST_VARIETY = 16, 0.01
 
 
 def measure_update(isv: Values, totals: Totals) -> None:
@@ -40,16 +42,7 @@ def measure_update(isv: Values, totals: Totals) -> None:
 
 def measure_behaviour(isv: Values, behaviour: Behaviour) -> None:
     if behaviour.episodes > 0:
-        weight = 1 - (1 - isv[at.episode_length_rate]) ** behaviour.episodes
-        isv[at.episode_length] = _blended(isv[at.episode_length], behaviour.episode_steps / behaviour.episodes, weight)
-        if behaviour.episode_squares <= _LARGEST:
-            before, square = isv[at.episode_return_mean], isv[at.episode_return_square]
-            observed = behaviour.episode_returns / behaviour.episodes
-            mean = isv[at.episode_return_mean] = before + weight * (observed - before) if present(square) else observed
-            square = isv[at.episode_return_square] = _blended(
-                square, behaviour.episode_squares / behaviour.episodes, weight
-            )
-            isv[at.return_variety] = math.sqrt(max(1 - mean * mean / square, 0)) if square > 0 else 0
+        _measure_episodes(isv, behaviour)
     if behaviour.thompson_actions > 0:
         isv[at.non_greedy] = behaviour.non_greedy_actions / behaviour.thompson_actions
     if behaviour.market_steps > 0:
@@ -59,6 +52,39 @@ def measure_behaviour(isv: Values, behaviour: Behaviour) -> None:
         isv[at.return_high] = max(isv[at.return_high] * decay, min(behaviour.return_high, _LARGEST))
         isv[at.return_low] = min(isv[at.return_low] * decay, max(behaviour.return_low, -_LARGEST))
         isv[at.return_peak] = max(isv[at.return_high], -isv[at.return_low])
+
+
+def _measure_episodes(isv: Values, behaviour: Behaviour) -> None:
+    """Moving averages over episodes. The first few count alike, so that no one of them outweighs the rest."""
+    count = behaviour.episodes
+    isv[at.episodes_seen] += count
+    weight = max(1 - (1 - isv[at.episode_length_rate]) ** count, count / isv[at.episodes_seen])
+    isv[at.episode_length] = _blended(isv[at.episode_length], behaviour.episode_steps / count, weight)
+    if not (behaviour.episode_squares <= _LARGEST and behaviour.early_squares <= _LARGEST):
+        return
+    weight = weight if present(isv[at.episode_return_square]) else 1
+
+    def average(slot: int, total: float) -> float:
+        isv[slot] += weight * (total / count - isv[slot])
+        return isv[slot]
+
+    mean = average(at.episode_return_mean, behaviour.episode_returns)
+    square = isv[at.episode_return_square] = _blended(
+        isv[at.episode_return_square], behaviour.episode_squares / count, weight
+    )
+    early_mean = average(at.early_return_mean, behaviour.early_returns)
+    early_square = average(at.early_return_square, behaviour.early_squares)
+    covariance = average(at.early_return_product, behaviour.early_products) - mean * early_mean
+    variety, early_variety = _variety(mean, square), _variety(early_mean, early_square)
+    isv[at.return_variety] = variety
+    is_telling = min(variety, early_variety) > LEAST_VARIETY and isv[at.episodes_seen] >= FEWEST_EPISODES
+    spreads = variety * math.sqrt(square) * early_variety * math.sqrt(max(early_square, 0))
+    isv[at.foresight] = max(-1, min(covariance / spreads, 1)) if is_telling else 0
+
+
+def _variety(mean: float, square: float) -> float:
+    """The standard deviation over the root mean square."""
+    return math.sqrt(max(1 - mean * mean / square, 0)) if square > 0 else 0
 
 
 def _blended(average: float, observed: float, weight: float) -> float:

@@ -37,9 +37,29 @@ __device__ __forceinline__ void proportional(float* isv, Knob knob, int signal, 
 }
 
 __device__ __forceinline__ void gamma(float* isv) {
-    if (!present(isv[at::episode_length])) return;
-    const float horizon = toward(1 / (1 - isv[at::gamma]), isv[at::episode_length], isv[at::gamma_rate]);
+    const float length = isv[at::episode_length];
+    if (!present(length)) return;
+    if (isv[at::foresight] < isv[at::foresight_least]) isv[at::is_far_sighted] = 1;
+    const float goal = isv[at::is_far_sighted] ? length * isv[at::horizon_far] : fminf(length, isv[at::horizon_usual]);
+    const float horizon = toward(1 / (1 - isv[at::gamma]), goal, isv[at::gamma_rate]);
     Knob{at::gamma, at::gamma_min, at::gamma_max}.set(isv, 1 - 1 / horizon);
+}
+
+__device__ __forceinline__ void n_step(float* isv) {
+    Knob{at::n_step, at::n_step_min, at::n_step_max}.set(isv, isv[at::n_step_share] / (1 - isv[at::gamma]));
+}
+
+__device__ __forceinline__ void novelty(float* isv) {
+    const float mean = isv[at::mean_novelty];
+    if (!present(mean)) return;
+    const float horizon = 1 / (1 - isv[at::gamma]);
+    const float steps = isv[at::episode_length] > 0 ? fminf(horizon, isv[at::episode_length]) : horizon;
+    const float goal =
+        isv[at::novelty_target] / steps * (1 / fmaxf(mean, RAREST_NOVELTY) - 1 / isv[at::mean_novelty_most]);
+    const float planned = isv[at::planned_updates] * isv[at::novelty_until];
+    const float left = planned > 0 ? 1 - (isv[at::update_step] + isv[at::update_offset]) / planned : 1;
+    const float faded = clamped(goal, 0.f, isv[at::novelty_max]) * clamped(2 * left, 0.f, 1.f);
+    isv[at::novelty] = fmaxf(faded, isv[at::novelty_min]);
 }
 
 __device__ __forceinline__ void tau(float* isv) {
@@ -74,6 +94,8 @@ __device__ __forceinline__ void random_share(float* isv, float steps, float most
     band(
         isv, {at::random_share, at::random_share_min, at::random_share_max}, at::return_variety,
         at::random_share_target, 1 / factor);
+    const float least = isv[at::random_share_novelty] * fminf(isv[at::novelty], isv[at::mean_novelty]);
+    isv[at::random_share] = fmaxf(isv[at::random_share], fminf(least, isv[at::random_share_max]));
 }
 
 __device__ __forceinline__ void per_alpha(float* isv) {
@@ -142,7 +164,7 @@ __device__ __forceinline__ void gate_threshold(float* isv, float rate, float ste
     Knob{at::gate_short, at::gate_return_min, at::gate_return_max}.set(isv, isv[at::gate_short] * factor);
 }
 
-constexpr int COUNT = 12;
+constexpr int COUNT = 11;
 
 // Laws with different numbers touch different knobs, and so may run at the same time.
 __device__ __forceinline__ void run(int number, float* isv, const Behaviour& behaviour) {
@@ -150,6 +172,10 @@ __device__ __forceinline__ void run(int number, float* isv, const Behaviour& beh
     switch (number) {
         case 0:
             if (!isv[at::gamma_frozen]) gamma(isv);
+            if (!isv[at::n_step_frozen]) n_step(isv);
+            if (!isv[at::novelty_frozen]) novelty(isv);
+            if (behaviour.steps > 0 && !isv[at::random_share_frozen])
+                random_share(isv, behaviour.steps / BEHAVIOUR_STEPS, most());
             break;
         case 1:
             if (!isv[at::tau_frozen]) tau(isv);
@@ -181,10 +207,6 @@ __device__ __forceinline__ void run(int number, float* isv, const Behaviour& beh
                 kappa(isv, behaviour.steps / BEHAVIOUR_STEPS, most());
             break;
         case 10:
-            if (behaviour.steps > 0 && !isv[at::random_share_frozen])
-                random_share(isv, behaviour.steps / BEHAVIOUR_STEPS, most());
-            break;
-        case 11:
             if (behaviour.market_steps > 0)
                 gate_threshold(
                     isv, behaviour.closed_trades / behaviour.market_steps, behaviour.market_steps / BEHAVIOUR_STEPS,

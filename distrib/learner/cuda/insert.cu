@@ -2,8 +2,9 @@
 
 extern "C" __global__ void insert(
     Pool pool, const Page* pages, const Place* places, int new_pages, Filled filled_after, const float* isv,
-    Filled* filled, Counters* counters, int* groups) {
+    Filled* filled, Counters* counters, Novelty* novelty, int* groups) {
     __shared__ bool seen[PAGE_STEPS + 1];
+    __shared__ unsigned cells[PAGE_STEPS + 1];
     const Page& page = pages[blockIdx.x];
     const Place place = places[blockIdx.x];
     Page* const resident = pool.pages + place.slot;
@@ -23,10 +24,12 @@ extern "C" __global__ void insert(
             finite &= isfinite(page.frames[step][pixel]);
 #endif
         finite = __all_sync(ALL_LANES, finite);
-        if (lane_index() == 0) seen[step] = finite;
+        const unsigned cell = cell_of(page, step, pool);
+        if (lane_index() == 0) seen[step] = finite, cells[step] = cell;
     }
     __syncthreads();
 
+    Novelty added = {};
     for (int step = threadIdx.x; step < PAGE_STEPS; step += blockDim.x) {
         const bool finite =
             seen[step] && seen[step + 1] && isfinite(page.rewards[step]) && isfinite(page.log_probs[step]);
@@ -39,8 +42,24 @@ extern "C" __global__ void insert(
         pool.errors[place.slot * PAGE_STEPS + step] = !valid                          ? NO_ERROR
                                                       : isfinite(error) && error >= 0 ? error
                                                                                       : isv[at::new_row_error];
+
+        unsigned& cell = pool.cells[place.slot * PAGE_STEPS + step];
+        added.total += visit(pool, cell, -1);
+        added.rows += valid - (cell != NO_CELL);
+        cell = valid ? cells[step + 1] : NO_CELL;
+        added.total += visit(pool, cell, 1);
+        if (fresh) pool.cells[(pool.slots + place.fresh_slot) * PAGE_STEPS + step] = cell;
+    }
+    added = {lanes_sum(added.total), lanes_sum(added.rows)};
+    if (lane_index() == 0 && threadIdx.x < PAGE_STEPS) {
+        atomicAdd(reinterpret_cast<unsigned long long*>(&novelty->total), (unsigned long long)added.total);
+        atomicAdd(reinterpret_cast<unsigned long long*>(&novelty->rows), (unsigned long long)added.rows);
     }
     if (threadIdx.x < 2)
         groups[2 * blockIdx.x + threadIdx.x] = (place.slot * PAGE_STEPS + threadIdx.x * (PAGE_STEPS - 1)) / FANOUT;
     if (blockIdx.x == 0 && threadIdx.x == 0) *filled = filled_after;
+}
+
+extern "C" __global__ void measure_novelty(const Novelty* novelty, float* isv) {
+    if (novelty->rows) isv[at::mean_novelty] = double(novelty->total) / (NOVELTY_UNITS * novelty->rows);
 }

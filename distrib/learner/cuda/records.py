@@ -41,6 +41,8 @@ POOL = record(
     pages=pointer("Page"),  # `slots` of them, then the fresh ring
     errors=pointer("float"),
     tree=pointer("float"),  # every level, leaves first
+    cells=pointer("unsigned"),  # of each row, the fresh ring's too
+    visits=pointer("int"),  # of each cell
     level_starts=(np.int32, (MOST_LEVELS,)),
     levels=np.int32,
     slots=np.int32,
@@ -48,6 +50,7 @@ POOL = record(
 )
 SCALE = record(centre=np.float32, spread=np.float32)  # an entry of model.Scales
 FILLED = record(pages=np.int32, fresh_pages=np.int32)
+NOVELTY = record(total=np.int64, rows=np.int64)  # of the pool
 PLACE = record(slot=np.int32, fresh_slot=np.int32)
 
 # What the loss needs of the whole batch, summed over the rows of one forward block.
@@ -110,6 +113,7 @@ STRUCTS = {
     "Pool": POOL,
     "Scale": SCALE,
     "Filled": FILLED,
+    "Novelty": NOVELTY,
     "Place": PLACE,
     "Shares": SHARES,
     "Step": STEP,

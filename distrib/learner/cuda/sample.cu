@@ -1,17 +1,5 @@
 // Draws a batch and sums its n-step returns, a warp for each row.
 
-__device__ __forceinline__ unsigned long long mixed(unsigned long long bits) {
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ull;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBull;
-    return bits ^ bits >> 31;
-}
-
-__device__ __forceinline__ unsigned long long random_bits(
-    unsigned long long seed, long long step, int row, int stream) {
-    constexpr unsigned long long GOLDEN = 0x9E3779B97F4A7C15ull;
-    return mixed((row * STREAMS + stream) * GOLDEN + mixed(step * GOLDEN + seed));
-}
-
 extern "C" __global__ void sample(
     Pool pool, const Filled* filled, const float* isv, const Scale* scales, const Counters* counters,
     unsigned long long seed, Row* batch, Half* inputs, float* input_scales, int* groups) {
@@ -26,6 +14,8 @@ extern "C" __global__ void sample(
     }
     const float gamma = isv[at::gamma];
     const float reward_scale = isv[at::reward_scale];
+    const int n_step = isv[at::n_step] + 0.5f;
+    const float novelty = isv[at::novelty];
     const float beta = isv[at::per_beta];
 
     int row = 0;
@@ -47,7 +37,7 @@ extern "C" __global__ void sample(
     // Lane k looks k steps ahead. The return stops before a row that is not valid, and after one that terminates.
     const Page& page = pool.pages[row / PAGE_STEPS];
     const int first = row % PAGE_STEPS;
-    const int ahead = min(first + min(lane, N_STEP - 1), PAGE_STEPS - 1);
+    const int ahead = min(first + min(lane, n_step - 1), PAGE_STEPS - 1);
     const float reward = page.rewards[ahead];
     const float log_prob = page.log_probs[first];
     const auto actions = Spread<DIMENSIONS>::of(
@@ -61,12 +51,15 @@ extern "C" __global__ void sample(
     const bool valid = taken > 0;
     float power = 1;
     float discount = 1;
-#pragma unroll
-    for (int k = 0; k < N_STEP; ++k) {
+    for (int k = 0; k < n_step; ++k) {
         power *= k < lane ? gamma : 1;
         discount *= k < taken ? gamma : 1;
     }
-    const float scaled_return = lanes_sum(lane < taken ? reward * power : 0) * reward_scale;
+    float scaled_return = lanes_sum(lane < taken ? reward * power : 0) * reward_scale;
+    if (novelty > 0) {
+        const int visits = pool.visits[pool.cells[row - first + ahead]];
+        scaled_return += lanes_sum(lane < taken ? novelty_of(visits) * power : 0) * novelty;
+    }
 
     Row& out = batch[index];
     // A row that is not valid may hold zeros, which are columns of the first dimension only.

@@ -41,21 +41,35 @@ __device__ __forceinline__ void measure_policy(float* isv, const Totals& totals)
     }
 }
 
+// The standard deviation over the root mean square.
+__device__ __forceinline__ float variety_of(float mean, float square) {
+    return square > 0 ? sqrtf(fmaxf(1 - mean * mean / square, 0)) : 0;
+}
+
+__device__ __forceinline__ void measure_episodes(float* isv, const Behaviour& behaviour) {
+    const float count = behaviour.episodes;
+    const float seen = isv[at::episodes_seen] += count;
+    float weight = fmaxf(1 - powf(1 - isv[at::episode_length_rate], count), count / seen);
+    isv[at::episode_length] = blended(isv[at::episode_length], behaviour.episode_steps / count, weight);
+    if (!(behaviour.episode_squares <= LARGEST && behaviour.early_squares <= LARGEST)) return;
+    if (!present(isv[at::episode_return_square])) weight = 1;
+    const auto average = [&](int slot, float total) { return isv[slot] += weight * (total / count - isv[slot]); };
+
+    const float mean = average(at::episode_return_mean, behaviour.episode_returns);
+    const float square = isv[at::episode_return_square] =
+        blended(isv[at::episode_return_square], behaviour.episode_squares / count, weight);
+    const float early_mean = average(at::early_return_mean, behaviour.early_returns);
+    const float early_square = average(at::early_return_square, behaviour.early_squares);
+    const float covariance = average(at::early_return_product, behaviour.early_products) - mean * early_mean;
+    const float variety = isv[at::return_variety] = variety_of(mean, square);
+    const float early_variety = variety_of(early_mean, early_square);
+    const bool is_telling = fminf(variety, early_variety) > LEAST_VARIETY && seen >= FEWEST_EPISODES;
+    const float spreads = variety * sqrtf(square) * early_variety * sqrtf(fmaxf(early_square, 0));
+    isv[at::foresight] = is_telling ? clamped(covariance / spreads, -1.f, 1.f) : 0;
+}
+
 __device__ __forceinline__ void measure_behaviour(float* isv, const Behaviour& behaviour) {
-    if (behaviour.episodes > 0) {
-        const float weight = 1 - powf(1 - isv[at::episode_length_rate], behaviour.episodes);
-        isv[at::episode_length] =
-            blended(isv[at::episode_length], behaviour.episode_steps / behaviour.episodes, weight);
-        if (behaviour.episode_squares <= LARGEST) {
-            const float before = isv[at::episode_return_mean];
-            const float observed = behaviour.episode_returns / behaviour.episodes;
-            const float mean = isv[at::episode_return_mean] =
-                present(isv[at::episode_return_square]) ? before + weight * (observed - before) : observed;
-            const float square = isv[at::episode_return_square] =
-                blended(isv[at::episode_return_square], behaviour.episode_squares / behaviour.episodes, weight);
-            isv[at::return_variety] = square > 0 ? sqrtf(fmaxf(1 - mean * mean / square, 0)) : 0;
-        }
-    }
+    if (behaviour.episodes > 0) measure_episodes(isv, behaviour);
     if (behaviour.thompson_actions > 0) isv[at::non_greedy] = behaviour.non_greedy_actions / behaviour.thompson_actions;
     if (behaviour.market_steps > 0) isv[at::gated_share] = behaviour.gated_steps / behaviour.market_steps;
     if (behaviour.steps > 0) {

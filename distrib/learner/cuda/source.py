@@ -9,7 +9,7 @@ import numpy as np
 
 from distrib import isv
 from distrib.learner.backend import Shapes
-from distrib.learner.cpu import adam, controllers, loss, sample
+from distrib.learner.cpu import adam, controllers, hashing, loss, signals, visits
 from distrib.learner.cuda import records
 from distrib.learner.cuda.layout import CONTROL_THREADS, FANOUT, Layout
 from distrib.model.network import NORM_EPSILON
@@ -24,6 +24,8 @@ FILES = (  # each may use what is before it
     "projection.cuh",
     "product.cuh",
     "scales.cuh",
+    "hashing.cuh",
+    "visits.cuh",
     "priorities.cu",
     "insert.cu",
     "sample.cu",
@@ -79,7 +81,6 @@ def _header(shapes: Shapes, layout: Layout) -> Iterator[str]:
         "ATOMS": network.atoms,
         "FORECAST_BINS": network.forecast_bins,
         "PAGE_STEPS": shapes.page_format.steps,
-        "N_STEP": shapes.n_step,
         "BATCH": shapes.batch,
         "PRIORITIZED_ROWS": shapes.prioritized_rows,
         "ROWS": layout.rows,
@@ -92,7 +93,12 @@ def _header(shapes: Shapes, layout: Layout) -> Iterator[str]:
         "TILES": len(layout.tiles),
         "FANOUT": FANOUT,
         "MOST_LEVELS": records.MOST_LEVELS,
-        "STREAMS": sample.STREAMS,
+        "STREAMS": hashing.STREAMS,
+        "CELLS_PER_ROW": visits.CELLS_PER_ROW,
+        "NO_CELL": visits.NO_CELL,
+        "KNOWN_DOUBLINGS": visits.KNOWN_DOUBLINGS,
+        "NOVELTY_UNITS": visits.NOVELTY_UNITS,
+        "FEWEST_EPISODES": signals.FEWEST_EPISODES,
         "CONTROL_THREADS": CONTROL_THREADS,
         "LARGEST_ERROR_FIELD": (records.TOTALS.names or ()).index("largest_error"),
         "ISV_SIZE": isv.SIZE,
@@ -108,6 +114,8 @@ def _header(shapes: Shapes, layout: Layout) -> Iterator[str]:
         "LOWEST_TEMPERATURE": loss.LOWEST_TEMPERATURE,
         "ADAM_EPSILON": adam.EPSILON,
         "WIDEST_RANGE": controllers.WIDEST_RANGE,
+        "RAREST_NOVELTY": controllers.RAREST_NOVELTY,
+        "LEAST_VARIETY": signals.LEAST_VARIETY,
         "COLDEST": adam.COLDEST,
     }
     if convolutions := network.convolutions:
@@ -119,6 +127,7 @@ def _header(shapes: Shapes, layout: Layout) -> Iterator[str]:
         integers["ZERO_PADDED"] = int(page_format.zero_padded)
         floats["PIXEL_SCALE"] = convolutions.scale
     yield f"#define TRADING {int(page_format.trading)}"
+    yield f"#define HAS_FRAMES {int(page_format.frame_pixels > 0)}"
     yield f"#define FLOAT_FRAMES {int(page_format.frame_dtype == 'float32')}"
     for moment, decay in (("FIRST", adam.FIRST_DECAY), ("SECOND", adam.SECOND_DECAY)):
         floats |= {

@@ -9,6 +9,7 @@ import numpy as np
 from distrib import isv
 from distrib.learner.backend import Shapes
 from distrib.learner.cpu.priorities import level_sizes, refresh_groups
+from distrib.learner.cpu.visits import CELLS_PER_ROW
 from distrib.learner.cuda import records, transfers
 from distrib.learner.cuda.layout import CONTROL_THREADS, FANOUT, THREADS, Layout
 from distrib.learner.cuda.records import value
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _WARPS_PER_BLOCK = 4  # for kernels whose warps work alone; small blocks spread a batch over many multiprocessors
 _KERNELS = (
     "insert",
+    "measure_novelty",
     "raise_leaves",
     "sum_level",
     "sample",
@@ -66,12 +68,14 @@ class Stages:
             self.pages,
             self.errors,
             self.tree,
+            new(np.uint32, shapes.pool_rows + shapes.fresh_pages * shapes.page_format.steps),
+            new(np.int32, CELLS_PER_ROW * shapes.pool_rows),
             starts,
             len(self.level_sizes),
             shapes.pool_pages,
             refreshed,
         )
-        self.filled = new(records.FILLED)
+        self.filled, self.novelty = new(records.FILLED), new(records.NOVELTY)
         self.group_count = shapes.prioritized_rows + refreshed
         self.groups, self.inserted_groups = new(np.int32, self.group_count), new(np.int32, 2 * most_inserted)
 
@@ -112,7 +116,9 @@ class Stages:
             np.int32(new_pages),
             value(records.FILLED, *filled),
         )
-        self._launch("insert", count, 128, *arguments, self.isv, self.filled, self.counters, self.inserted_groups)
+        written = self.filled, self.counters, self.novelty, self.inserted_groups
+        self._launch("insert", count, 128, *arguments, self.isv, *written)
+        self._launch("measure_novelty", 1, 1, self.novelty, self.isv)
         self._rebuild(self.inserted_groups, 2 * count, self.isv + np.uint64(4 * isv.at.per_alpha), "main")
 
     def post(self, behaviour: Behaviour) -> None:

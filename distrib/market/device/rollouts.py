@@ -51,7 +51,7 @@ class DeviceRollouts:
         self.terms = value(
             source.TERMS, terms.lot_size, terms.multiplier, terms.fee_bps, terms.fee_per_lot, episode_steps
         )
-        shapes = Shapes(network, spec.page_format, spec.envs, n_step=1, pool_pages=0, fresh_pages=0)
+        shapes = Shapes(network, spec.page_format, spec.envs, pool_pages=0, fresh_pages=0)
         self._layout = layout = Layout(shapes)
         find = device.compile(source.source(shapes, layout, tape.prices.shape[2]), OPTIONS)
         self._kernels = {name: find(name) for name in ("pack", "begin_rollout", "observe", "choose", "trade")}

@@ -41,6 +41,8 @@ _LEARNER_FILES = (
     "argmax.cuh",
     "product.cuh",
     "scales.cuh",
+    "hashing.cuh",
+    "visits.cuh",
     "priorities.cu",
     "sample.cu",
     "forward.cu",

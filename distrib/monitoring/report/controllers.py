@@ -34,7 +34,8 @@ class Card:
 
 
 def cards(traces: Traces) -> list[Card]:
-    return [_card(controller, traces) for controller in CONTROLLERS]
+    """A run that is older than a controller has no card for it."""
+    return [_card(it, traces) for it in CONTROLLERS if not np.isnan(traces[it.frozen]).all()]
 
 
 def _card(controller: Controller, traces: Traces) -> Card:
