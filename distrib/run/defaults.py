@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from distrib import isv
 from distrib.envs.controls import with_bins
 from distrib.envs.environment import Environment
 from distrib.errors import DistribError
@@ -12,9 +13,7 @@ from distrib.settings import Settings
 _FOR_A_BOX: dict[str, Any] = {
     "hidden": (256, 256),
     "batch": 256,
-    "replay_ratio": 64,
-    "n_step_share": 0.02,
-    "per_alpha_max": 0.4,
+    "replay_ratio": 32,
     "reward_scale_headroom": 1.25,
 }
 
@@ -47,6 +46,9 @@ def with_defaults(settings: Settings, environment: Environment) -> Settings:
                 "Only a Discrete action space has a policy head, for 'eval_head' or 'policy_share' to use."
             )
         defaults |= {"policy_share": 0.0, **(_FOR_A_BOX if actions.ordered.any() else {})}
+    if (dimensions := len(actions.dimensions)) > 1:
+        # Each of D dimensions makes about 1/D of an action's gap, and their errors add up: widen each D times as much.
+        defaults["gap_widening"] = round(1 - (1 - isv.BY_NAME["gap_widening"].default) / dimensions, 4)
     if spaces.image:
         defaults.pop("hidden", None)
     return settings.model_copy(update={name: value for name, value in defaults.items() if name not in given})
