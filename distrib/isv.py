@@ -146,7 +146,7 @@ SLOTS: tuple[Slot, ...] = (
     Slot(174, "novelty_target", "target", 0.5, "Most that the bonus may add up to over a horizon, on average", _NOT_NEGATIVE),
     Slot(175, "mean_novelty", "signal", ABSENT, "Mean share of the bonus that the pool's rows earn; near 1 if no observation repeats"),
     Slot(176, "mean_novelty_most", "target", 0.5, "The mean_novelty from which observations repeat too seldom for a bonus", _RATE),
-    Slot(177, "novelty_until", "target", 0.7, "Share of the run by which the bonus has faded; it starts to at half of that", _RATE),
+    Slot(177, "search_until", "target", 0.7, "Share of the run by which novelty and random_share_unpaid have faded; they start to at half of that", _RATE),
 
     *_knob((30, 31, 32, 33), "tau", 0.05, (0.02, 0.08), _RATE, "Share of the way that the target network moves to the online one in an update"),
     Slot(34, "tau_target", "target", 0.25, "The target_lag that puts tau midway between its bounds, on a log scale", _POSITIVE),
@@ -223,6 +223,7 @@ SLOTS: tuple[Slot, ...] = (
     *_knob((136, 142, 143, 144), "random_share", 0.1, (0.01, 0.4), _UNIT, "Share of Thompson actions that are replaced by a random legal one"),
     Slot(145, "random_share_target", "target", 0.02, "Wanted return_variety", _RATE),
     Slot(149, "random_share_novelty", "target", 2, "random_share is at least this times the lesser of novelty and mean_novelty", _NOT_NEGATIVE),
+    Slot(139, "random_share_unpaid", "target", 0.2, "random_share is at least this until a running return has been positive", _UNIT),
     Slot(146, "return_variety", "signal", ABSENT, "Standard deviation of recent episodes' returns, over their root mean square"),
     Slot(147, "episode_return_mean", "state", 0, "Mean of recent episodes' returns"),
     Slot(148, "episode_return_square", "state", ABSENT, "Mean square of recent episodes' returns"),

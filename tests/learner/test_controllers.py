@@ -44,8 +44,8 @@ DRIVES = {
     "q_distill_lambda": (1, measured(distill_kl=1), measured(distill_kl=0.01)),
     "random_share": (
         0.1,
-        behaved(episodes=2, episode_returns=-400, episode_squares=2 * 200**2),
-        behaved(episodes=2, episode_returns=-350, episode_squares=200**2 + 150**2),
+        behaved(episodes=2, episode_returns=-400, episode_squares=2 * 200**2, return_high=1),
+        behaved(episodes=2, episode_returns=-350, episode_squares=200**2 + 150**2, return_high=1),
     ),
     "kappa": (
         1,

@@ -100,7 +100,15 @@ def test_the_bonus_grows_as_novelty_gets_rare_and_fades_before_the_run_ends(afte
     ("novelty", "mean_novelty", "share"), [(0.1, 0.3, 0.2), (0.3, 0.02, 0.04), (0.001, 0.3, 0.01), (0.3, 0.3, 0.4)]
 )
 def test_more_actions_are_random_while_much_novelty_is_left_and_pays_well(after, novelty, mean_novelty, share):
-    values = after(Behaviour(steps=16), random_share=0.01, novelty=novelty, novelty_frozen=1, mean_novelty=mean_novelty)
+    paid = Behaviour(steps=16, return_high=1)
+    values = after(paid, random_share=0.01, novelty=novelty, novelty_frozen=1, mean_novelty=mean_novelty)
+    assert values["random_share"] == pytest.approx(share)
+
+
+@pytest.mark.parametrize(("high", "updates", "share"), [(0, 0, 0.2), (0, 524, 0.1), (0, 699, 0.01), (1e-6, 0, 0.01)])
+def test_many_actions_stay_random_until_something_pays_or_the_search_ends(after, high, updates, share):
+    costs = Behaviour(steps=16, return_high=high, return_low=-5)
+    values = after(costs, random_share=0.01, planned_updates=1000, update_step=updates)
     assert values["random_share"] == pytest.approx(share)
 
 

@@ -89,9 +89,7 @@ def novelty(isv: Values) -> None:
     horizon = 1 / (1 - isv[at.gamma])
     steps = min(horizon, isv[at.episode_length]) if isv[at.episode_length] > 0 else horizon
     goal = isv[at.novelty_target] / steps * (1 / max(mean, RAREST_NOVELTY) - 1 / isv[at.mean_novelty_most])
-    planned = isv[at.planned_updates] * isv[at.novelty_until]
-    left = 1 - (isv[at.update_step] + isv[at.update_offset]) / planned if planned > 0 else 1
-    faded = _clamp(goal, 0, isv[at.novelty_max]) * _clamp(2 * left, 0, 1)
+    faded = _clamp(goal, 0, isv[at.novelty_max]) * _search_left(isv)
     isv[at.novelty] = max(faded, isv[at.novelty_min])
 
 
@@ -127,13 +125,16 @@ def kappa(isv: Values, steps: float, most: float) -> None:
 def random_share(isv: Values, steps: float, most: float) -> None:
     """Raises the share of random actions while returns vary too little, and lowers it while they vary enough.
 
-    While every episode earns the same, there is nothing to learn from, and values cannot guide the search. And a
-    novelty bonus only leads to the edge of what is known, where chance must try the rest.
+    While every episode earns the same, there is nothing to learn from, and values cannot guide the search. The share
+    has two floors. A novelty bonus only leads to the edge of what is known, where chance must try the rest. And where
+    nothing has paid yet, returns vary only by their costs, and the agent would learn to keep still.
     """
     knob = at.random_share, at.random_share_min, at.random_share_max
     factor = _power_up_to(isv[at.band_step], steps, most)
     _band(isv, knob, at.return_variety, at.random_share_target, 1 / factor)
     least = isv[at.random_share_novelty] * min(isv[at.novelty], isv[at.mean_novelty])
+    if isv[at.return_high] <= 0:
+        least = max(least, isv[at.random_share_unpaid] * _search_left(isv))
     isv[at.random_share] = max(isv[at.random_share], min(least, isv[at.random_share_max]))
 
 
@@ -206,6 +207,12 @@ def gate_threshold(isv: Values, rate: float, steps: float, most: float) -> None:
         (at.gate_short, at.gate_return_min, at.gate_return_max),
     ):
         isv[gate] = _clamp(isv[gate] * factor, isv[low], isv[high])
+
+
+def _search_left(isv: Values) -> float:
+    """1 for the first half of the search, and then falling to 0 at its end."""
+    planned = isv[at.planned_updates] * isv[at.search_until]
+    return _clamp(2 - 2 * (isv[at.update_step] + isv[at.update_offset]) / planned, 0, 1) if planned > 0 else 1
 
 
 def _band(isv: Values, knob: tuple[int, int, int], signal: int, target: int, factor_if_above: float) -> None:

@@ -36,6 +36,11 @@ __device__ __forceinline__ void proportional(float* isv, Knob knob, int signal, 
     knob.set(isv, toward(isv[knob.value], goal, isv[at::band_step] - 1));
 }
 
+__device__ __forceinline__ float search_left(const float* isv) {
+    const float planned = isv[at::planned_updates] * isv[at::search_until];
+    return planned > 0 ? clamped(2 - 2 * (isv[at::update_step] + isv[at::update_offset]) / planned, 0.f, 1.f) : 1;
+}
+
 __device__ __forceinline__ void gamma(float* isv) {
     const float length = isv[at::episode_length];
     if (!present(length)) return;
@@ -56,9 +61,7 @@ __device__ __forceinline__ void novelty(float* isv) {
     const float steps = isv[at::episode_length] > 0 ? fminf(horizon, isv[at::episode_length]) : horizon;
     const float goal =
         isv[at::novelty_target] / steps * (1 / fmaxf(mean, RAREST_NOVELTY) - 1 / isv[at::mean_novelty_most]);
-    const float planned = isv[at::planned_updates] * isv[at::novelty_until];
-    const float left = planned > 0 ? 1 - (isv[at::update_step] + isv[at::update_offset]) / planned : 1;
-    const float faded = clamped(goal, 0.f, isv[at::novelty_max]) * clamped(2 * left, 0.f, 1.f);
+    const float faded = clamped(goal, 0.f, isv[at::novelty_max]) * search_left(isv);
     isv[at::novelty] = fmaxf(faded, isv[at::novelty_min]);
 }
 
@@ -94,7 +97,8 @@ __device__ __forceinline__ void random_share(float* isv, float steps, float most
     band(
         isv, {at::random_share, at::random_share_min, at::random_share_max}, at::return_variety,
         at::random_share_target, 1 / factor);
-    const float least = isv[at::random_share_novelty] * fminf(isv[at::novelty], isv[at::mean_novelty]);
+    float least = isv[at::random_share_novelty] * fminf(isv[at::novelty], isv[at::mean_novelty]);
+    if (isv[at::return_high] <= 0) least = fmaxf(least, isv[at::random_share_unpaid] * search_left(isv));
     isv[at::random_share] = fmaxf(isv[at::random_share], fminf(least, isv[at::random_share_max]));
 }
 
