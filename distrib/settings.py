@@ -71,7 +71,7 @@ class _Settings(BaseSettings):
         None, ge=0, le=10_000, description="Actor processes; by default from the CPUs. 0 runs all in this process"
     )
     envs_per_actor: Count | None = Field(
-        None, ge=1, le=65_536, description="By default as many as keep the lag near 2% of the steps"
+        None, ge=1, le=65_536, description="By default as many as keep the lag a small share of the steps"
     )
     gpu_actors: bool = Field(True, description="Whether a market is simulated on the GPU, when the learner is there")
     policy_share: float = Field(
