@@ -18,6 +18,7 @@ from distrib.market.readers.table import Batch, Table
 Arrays = dict[str, NDArray[Any]]
 Item = TypeVar("Item")
 
+_MOST_GROWTH = 128  # times the books so far, since the first few say little about the rest
 _LONG_STEP = 6 * 3600 * 10**9
 _SESSIONS = (
     " If they are in order, and a night session has the next day's date, pass --column date=TradingDay for a CTP "
@@ -66,7 +67,7 @@ def gather(
     """What `parse` makes of the good rows, with their "lines"; and the lines that were skipped."""
     skipped: list[int] = []
     pieces = good_rows(table, columns, parse, skipped if skip_bad_rows else None)
-    return collected(table.path, pieces, table.expected_rows, levels), skipped
+    return collected(table, pieces, table.expected_rows, levels), skipped
 
 
 def good_rows(
@@ -111,31 +112,34 @@ def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
         yield item
 
 
-def collected(path: Path, pieces: Iterable[Arrays], expected_rows: int, levels: int) -> Arrays:
+def collected(table: Table, pieces: Iterable[Arrays], fewest_books: int, levels: int) -> Arrays:
     """Joins pieces of books as they come, within the limit on memory."""
-    limits.check_books(path, expected_rows, levels)
+    limits.check_books(table.path, fewest_books, levels)
     whole: Arrays = {}
-    rows = 0
+    rows = room = 0
     for piece in pieces:
         start, rows = rows, rows + len(piece["lines"])
-        limits.check_books(path, rows, levels)
+        limits.check_books(table.path, rows, levels)
+        if rows > room:
+            likely = int(rows * min(1.25 * table.likely_rows / piece["lines"][-1], _MOST_GROWTH))
+            room = max(2 * start, rows, fewest_books, min(likely, limits.most_books(levels)))
+            for name, array in piece.items():
+                whole[name] = _with_room(whole.get(name, array)[:start], room)
         for name, array in piece.items():
-            if name not in whole:
-                whole[name] = np.empty((max(rows, expected_rows), *array.shape[1:]), array.dtype)
-            if len(whole[name]) < rows:
-                _resize(whole[name], rows + rows // 8)
             whole[name][start:rows] = array
     for array in whole.values():
-        _resize(array, rows)
+        array.resize((rows, *array.shape[1:]), refcheck=False)  # in place, which is safe as no view of it is left
     return whole
 
 
-def _resize(array: NDArray[Any], rows: int) -> None:
-    """Resizes an array in place, as joining the batches at the end would hold the books twice.
+def _with_room(array: NDArray[Any], rows: int) -> NDArray[Any]:
+    """A copy with room for `rows`, which takes no memory until it is written.
 
-    That is safe because no view of `array` exists yet.
+    Growing in place is several times slower, since NumPy then zeroes the room, and does not ask for huge pages.
     """
-    array.resize((rows, *array.shape[1:]), refcheck=False)
+    larger = np.empty((rows, *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger
 
 
 def assemble(arrays: Mapping[str, NDArray[Any]], price_scale: float) -> tuple[Books, list[str]]:

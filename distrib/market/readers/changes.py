@@ -19,13 +19,13 @@ from distrib.market.readers.spellings import squashed
 from distrib.market.readers.table import FALSE, TRUE, Batch, Mask, Table, matches
 
 LEVELS = 10  # kept on each side, unless --levels says otherwise
-STEP_CELLS = 1 << 17  # books × levels that are rebuilt at once, which is few enough to stay in the cache
+STEP_CELLS = 1 << 18  # books × levels that are rebuilt at once, which is few enough to stay in the cache
 
 
 class Changes:
     def __init__(self, table: Table, layout: Layout, numbers: Numbers, options: ReadOptions) -> None:
         self.format = f"level changes {table.format}"
-        self._path = table.path
+        self._table = table
         self._columns = layout.other
         self._numbers = numbers
         # Vendors disagree on what 0, 1 and -1 mean, so only a column's name can say.
@@ -59,11 +59,11 @@ class Changes:
 
     def collect(self, pieces: Iterable[Arrays]) -> Arrays:
         steps = self._whole_books(self._from_first_snapshot(pieces))
-        books = collected(self._path, read_ahead(map(self._rebuilt, steps)), 0, self._levels)
+        books = collected(self._table, read_ahead(map(self._rebuilt, steps)), 0, self._levels)
         if self._early_changes and not books:
             raise DistribError(
-                f"{self._path} has no snapshot, so the book that its changes apply to is not known. Join it to the "
-                "file that has the snapshot before it, or start from an empty book with --column snapshot="
+                f"{self._table.path} has no snapshot, so the book that its changes apply to is not known. Join it to "
+                "the file that has the snapshot before it, or start from an empty book with --column snapshot="
             )
         return books
 

@@ -126,14 +126,12 @@ def _blocks(path: Path) -> Iterator[bytes]:
     rest = b""
     with streams.opened(path) as stream:
         while data := stream.read(BLOCK_BYTES):
-            data = rest + data
             # A final \r may be the first half of \r\n.
-            end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
-            if end:
-                yield data[:end]
-            elif len(data) > BLOCK_BYTES:
+            if end := data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1:
+                yield b"".join([rest, memoryview(data)[:end]])
+                rest = data[end:]
+            elif len(rest := rest + data) > BLOCK_BYTES:
                 raise DistribError(f"{path} has a line of more than {BLOCK_BYTES:,} bytes.")
-            rest = data[end:]
     if rest:
         yield rest
 

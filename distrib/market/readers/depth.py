@@ -41,9 +41,9 @@ def read(
 
 def mark_empty(prices: Levels, sizes: Levels) -> int:
     """Empties each level from the first empty one outwards. Counts the rows that lose quotes by it."""
-    empty = np.isnan(prices) | ~(sizes > 0)
-    if not empty.any():
+    if sizes.min(initial=1) > 0 and not np.isnan(prices.min(initial=0)):  # the least of any NaN is NaN
         return 0
+    empty = np.isnan(prices) | ~(sizes > 0)
     beyond = np.logical_or.accumulate(empty, axis=1)
     prices[beyond], sizes[beyond] = np.nan, 0
     return int((beyond & ~empty).any(axis=1).sum())

@@ -8,6 +8,7 @@ far from the best price go in the first cuts, and the work grows with the change
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -52,8 +53,13 @@ class Ladder:
         changed = np.zeros(count + 1, bool)
         changed[0] = changed[starts] = changed[ends] = changed[count] = True
         states = np.cumsum(changed) - 1
-        best = _best_spans(states[starts], states[ends], states.item(count), self._levels)[states[:count]]
-        return np.append(prices, np.nan).take(best, mode="clip"), np.append(sizes, 0).take(best, mode="clip")
+        spans, firsts = _best_spans(states[starts], states[ends], states.item(count), self._levels)
+        firsts = firsts[states[:count]]
+
+        def in_books(values: Floats, empty: float) -> Floats:
+            return sliding_window_view(np.append(values, empty).take(spans, mode="clip"), self._levels)[firsts]
+
+        return in_books(prices, np.nan), in_books(sizes, 0)
 
 
 def _stable_order(values: Floats) -> Places:
@@ -64,10 +70,11 @@ def _stable_order(values: Floats) -> Places:
     return ranks[encoded.indices.to_numpy()].argsort(kind="stable")
 
 
-def _best_spans(starts: Places, ends: Places, count: int, levels: int) -> Places:
-    """For each of `count` moments, the indices of the first `levels` spans with start <= moment < end.
+def _best_spans(starts: Places, ends: Places, count: int, levels: int) -> tuple[Places, Places]:
+    """For each of `count` moments, finds the first `levels` spans with start <= moment < end.
 
-    Where there are too few, the rest of the row holds indices beyond the last span.
+    Gives a list of spans' indices, and the place in it where each moment's begin. Where there are too few spans, the
+    rest are indices beyond the last.
     """
     width = 1
     while width < count:
@@ -92,7 +99,7 @@ def _best_spans(starts: Places, ends: Places, count: int, levels: int) -> Places
         if width == 1:
             places = np.empty(count, np.intp)
             places[origins] = first_throughout
-            return np.tile(spans, _PARTS)[throughout][places[:, None] + np.arange(levels)]
+            return np.tile(spans, _PARTS)[throughout], places
         touching = np.flatnonzero((start < edges + width) & (end > edges))
         begins = np.searchsorted(touching, firsts)
         lengths = np.searchsorted(touching, throughout[first_throughout + levels - 1], side="right") - begins

@@ -46,7 +46,7 @@ class Quotes:
         return arrays
 
     def collect(self, pieces: Iterable[Arrays]) -> Arrays:
-        return collected(self._table.path, pieces, self._table.expected_rows, self._layout.levels)
+        return collected(self._table, pieces, self._table.expected_rows, self._layout.levels)
 
     def finish(self, arrays: Arrays, skipped_rows: int) -> tuple[Books, list[str], dict[str, Any]]:
         """The books, notes on them, and details for `inspect`."""

@@ -30,7 +30,7 @@ class Table:
     format: str
     names: Sequence[str]  # blank if there is no header
     batches: Callable[["Table", Sequence[int]], Iterator["Batch"]]  # of the columns at these positions
-    expected_rows: int  # exact, or a low estimate
+    expected_rows: int  # exact, or for text half an estimate
     sample: Sequence[Sequence[str]] = ()  # the first rows, as text
     delimiter: str | None = None
     details: dict[str, object] = field(default_factory=dict)
@@ -38,6 +38,10 @@ class Table:
     @property
     def row_word(self) -> str:
         return "line" if self.delimiter else "row"
+
+    @property
+    def likely_rows(self) -> int:
+        return self.expected_rows * (2 if self.delimiter else 1)
 
     def title(self, column: int) -> str:
         return f"column '{self.names[column]}'" if self.names[column] else f"column {column + 1}"
