@@ -105,7 +105,7 @@ def _environment_of(folder: RunFolder, env: Given | None, env_kwargs: Mapping[st
         if env is not None or env_kwargs:
             raise DistribError("A market run plays its own books. `distrib market backtest` takes other files.")
         study, fold = Study.stored_in(folder)
-        return study.environment(study.books(), fold)
+        return study.environment(fold, *study.seen_tapes(study.books(), fold))
     origin = description.eval_origin or description.origin
     if env is not None and name_of(env) == description.env != origin.env:
         origin = description.origin

@@ -98,6 +98,13 @@ def folds(rows: int, count: int) -> list[Fold]:
 
 def market_for(books: Books, settings: MarketSettings, columns: Sequence[str] = (), source: str = "The data") -> Market:
     """Settles what the user has left open, by the first training span alone. `columns` names `books.features`."""
+    return market_and_first_tape(books, settings, columns, source)[0]
+
+
+def market_and_first_tape(
+    books: Books, settings: MarketSettings, columns: Sequence[str], source: str
+) -> tuple[Market, Tape]:
+    """`market_for`, with the tape of the training span that it was settled by."""
     if settings.every and settings.interval_ms:
         raise DistribError("Give 'every' or 'interval_ms', not both.")
     training = books.rows(folds(len(books), settings.folds)[0].training)
@@ -122,14 +129,14 @@ def market_for(books: Books, settings: MarketSettings, columns: Sequence[str] = 
     )
     features = FeatureSet(min(books.levels, MOST_LEVELS) if books.has_sizes else 0, tuple(columns))
     tape = Market(timing, terms, features, margin=0).tape(training, source, held_out=False)
-    timing = replace(timing, horizon=settings.horizon or _horizon_for(tape, terms))
+    timing = replace(timing, horizon=settings.horizon or _horizon_for(tape))
     mirror = not is_one_sided(tape) if settings.mirror is None else settings.mirror
-    return Market(timing, terms, features, settings.horizon or max(timing.horizon, _LEAST_MARGIN), mirror=mirror)
+    margin = settings.horizon or max(timing.horizon, _LEAST_MARGIN)
+    return Market(timing, terms, features, margin, mirror=mirror), tape.labelled(timing.horizon)
 
 
-def _horizon_for(tape: Tape, terms: Terms) -> int:
+def _horizon_for(tape: Tape) -> int:
     """The shortest horizon over which the mid moves enough to pay for a trade. A longer one would only add noise."""
-    spreads = tape.features[:, tape.feature_names.index("spread")]
-    round_trip = float(np.median(spreads + 2 * terms.fees(1, tape.mids) / terms.multiplier))
+    round_trip = float(np.median(tape.round_trips))
     step = float(np.sqrt(np.mean(tape.moves_after_fills() ** 2)))
     return next((it for it in _HORIZONS if step * math.sqrt(it) >= _ROUND_TRIPS * round_trip), _HORIZONS[-1])

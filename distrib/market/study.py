@@ -18,7 +18,7 @@ from distrib.market.own_columns import column_warnings
 from distrib.market.readers import Loaded, ReadOptions, read_books
 from distrib.market.readers.options import FIRST_RULES
 from distrib.market.settings import MarketSettings
-from distrib.market.splits import Fold, Market, folds, market_for
+from distrib.market.splits import Fold, Market, folds, market_and_first_tape
 from distrib.market.tape import Tape
 from distrib.model.policy import load_policy
 from distrib.run import session
@@ -41,15 +41,16 @@ class Study:
     warnings: tuple[str, ...] = ()  # about the user's columns
 
     @staticmethod
-    def of(loaded: Loaded, options: ReadOptions, settings: MarketSettings) -> "Study":
+    def of(loaded: Loaded, options: ReadOptions, settings: MarketSettings) -> tuple["Study", Tape]:
+        """A new study, and the tape of its first training span."""
         books, files = loaded.books, tuple(str(path.resolve()) for path in loaded.files)
         seen = np.flatnonzero(books.tradable()[: folds(len(books), settings.folds)[-1].validation.stop])
         probes = seen[np.unique(np.linspace(0, len(seen) - 1, min(_PROBES, len(seen))).round().astype(int))]
         probed = tuple(books.times[probes].tolist()), tuple(books.mids(probes).tolist())
-        market = market_for(books, settings, options.features, describe_files(files))
+        market, tape = market_and_first_tape(books, settings, options.features, describe_files(files))
         training = books.rows(folds(len(books), settings.folds)[0].training)
         warnings = tuple(column_warnings(training, market.features))
-        return Study(files, options, market, settings.folds, books.fingerprint(), *probed, warnings)
+        return Study(files, options, market, settings.folds, books.fingerprint(), *probed, warnings), tape
 
     @staticmethod
     def stored_in(folder: RunFolder) -> tuple["Study", int]:
@@ -86,15 +87,14 @@ class Study:
     def test_tape(self, books: Books, number: int) -> Tape:
         return self.market.tape(books.rows(self.fold(books, number).test), self.source, held_out=True)
 
-    def seen_tapes(self, books: Books, number: int) -> tuple[Tape, Tape]:
-        """The training span and the validation span."""
+    def seen_tapes(self, books: Books, number: int, training: Tape | None = None) -> tuple[Tape, Tape]:
+        """The training span, unless it is given, and the validation span."""
         fold = self.fold(books, number)
-        training = self.market.tape(books.rows(fold.training), self.source, held_out=False)
+        training = training or self.market.tape(books.rows(fold.training), self.source, held_out=False)
         return training, self.market.tape(books.rows(fold.validation), self.source, held_out=True)
 
-    def environment(self, books: Books, number: int) -> Environment:
+    def environment(self, number: int, training: Tape, validation: Tape) -> Environment:
         market = self.market
-        training, validation = self.seen_tapes(books, number)
         training = market.for_learning(training)
         name = f"market {Path(self.files[0]).name}" + f", fold {number + 1} of {self.folds}" * (self.folds > 1)
         environment = market_environment(name, training, validation, market.terms, market.timing.episode_steps)
@@ -128,10 +128,11 @@ class Study:
 
 def train(loaded: Loaded, options: ReadOptions, settings: MarketSettings) -> Path:
     """Trains every fold, and gives the run's folder. With several folds, that holds a run for each."""
-    study = Study.of(loaded, options, settings)
+    study, first_tape = Study.of(loaded, options, settings)
     for number in range(study.folds):
         study.test_tape(loaded.books, number)  # too few rows are refused now, not after the training
-    first = study.environment(loaded.books, 0)
+    tapes = study.seen_tapes(loaded.books, 0, first_tape)
+    del first_tape  # so that it goes when its fold is done
     root = (
         RunFolder(settings.out)
         if settings.out
@@ -140,9 +141,10 @@ def train(loaded: Loaded, options: ReadOptions, settings: MarketSettings) -> Pat
     root.check_free()
     for number in range(study.folds):
         out = root.path if study.folds == 1 else root.fold(number).path
-        environment = study.environment(loaded.books, number) if number else first
-        session.start(environment, settings.for_training(study.market.timing.horizon).model_copy(update={"out": out}))
-        _warn_of_overfitting(study, loaded.books, number, RunFolder(out))
+        tapes = study.seen_tapes(loaded.books, number) if number else tapes
+        for_fold = settings.for_training(study.market.timing.horizon).model_copy(update={"out": out})
+        session.start(study.environment(number, *tapes), for_fold)
+        _warn_of_overfitting(study, RunFolder(out), tapes)
     return root.path
 
 
@@ -151,17 +153,18 @@ def resume(root: RunFolder, changes: Mapping[str, Any]) -> Summary:
     study, own = Study.stored_in(root.first_run())
     books = study.books()
     if root.settings.exists():
-        summary = session.resume(root, changes, study.environment(books, own))
-        _warn_of_overfitting(study, books, own, root)
+        tapes = study.seen_tapes(books, own)
+        summary = session.resume(root, changes, study.environment(own, *tapes))
+        _warn_of_overfitting(study, root, tapes)
         return summary
     for number in range(study.folds):
-        folder = root.fold(number)
+        folder, tapes = root.fold(number), study.seen_tapes(books, number)
         if not folder.settings.exists():
             settings = root.fold(0).description().settings.model_copy(update={"out": folder.path})
-            summary = session.start(study.environment(books, number), settings)
+            summary = session.start(study.environment(number, *tapes), settings)
         elif changes or not folder.is_finished() or number == study.folds - 1:
-            summary = session.resume(folder, changes, study.environment(books, number))
-        _warn_of_overfitting(study, books, number, folder)
+            summary = session.resume(folder, changes, study.environment(number, *tapes))
+        _warn_of_overfitting(study, folder, tapes)
     return summary
 
 
@@ -169,6 +172,6 @@ def describe_files(files: Sequence[str | Path]) -> str:
     return str(files[0]) + f" (with {len(files) - 1} more)" * (len(files) > 1)
 
 
-def _warn_of_overfitting(study: Study, books: Books, number: int, run: RunFolder) -> None:
-    if warning := study.overfitting(run, *study.seen_tapes(books, number)):
+def _warn_of_overfitting(study: Study, run: RunFolder, tapes: tuple[Tape, Tape]) -> None:
+    if warning := study.overfitting(run, *tapes):
         print(warning, file=sys.stderr)

@@ -25,6 +25,7 @@ class Tape:
     marks: Numbers  # the price at which the step's reward values the position
     features: NDArray[np.float32]  # [decisions, features]
     feature_names: tuple[str, ...]
+    round_trips: Numbers  # what it costs to open and close a position, as a move of the price
     labels: NDArray[np.uint8]  # the bin of the mid's coming move, from 1; 0 where a gap or the span's end hides it
     fill_books: Rows  # the book that an order meets, or NO_BOOK if a gap or the end comes first
     close_books: Rows  # the first book after a gap, or the contract's or span's last, if reached; else NO_BOOK
@@ -53,6 +54,17 @@ class Tape:
         mids, now = self.fill_mids(), np.arange(len(self))
         lasts = self.stretches()[1]
         return mids[np.minimum(now + horizon, lasts[np.searchsorted(lasts, now)])] - mids
+
+    def labelled(self, horizon: int) -> "Tape":
+        """This tape with labels for the mid's move over `horizon` decisions."""
+        now, lasts = np.arange(len(self)), self.stretches()[1]
+        ahead = np.minimum(now + horizon, len(self) - 1)
+        # Rounded, so that a move of just the cost is not decided by the arithmetic.
+        moves = np.round((self.mids[ahead] - self.mids) / self.round_trips, 6)
+        outwards = np.searchsorted(FORECAST_EDGES[FORECAST_EDGES > 0], np.abs(moves))
+        bins = len(FORECAST_EDGES) // 2 + np.sign(moves) * outwards
+        is_known = now + horizon <= lasts[np.searchsorted(lasts, now)]
+        return replace(self, labels=np.where(is_known, bins + 1, 0).astype(np.uint8))
 
     def marked_at_fills(self) -> "Tape":
         """This tape with rewards that value a position where the next order would fill.
@@ -97,13 +109,6 @@ def make_tape(
     seen = books.best_levels(max(chosen.levels, 1)).rows(tradable[decisions])
     features = book_features(seen, order_flow(books, tradable)[decisions], np.searchsorted(stretch, stretch), chosen)
     mid = mids(decisions)
-    ahead = np.minimum(np.arange(len(decisions)) + timing.horizon, len(decisions) - 1)
-    known = (stretch[ahead] == stretch) & (np.arange(len(decisions)) + timing.horizon < len(decisions))
-    round_trip = features["spread"] + 2 * terms.fees(1, mid) / terms.multiplier
-    moves = np.round((mid[ahead] - mid) / round_trip, 6)  # so that a move of just the cost is not decided by rounding
-    bins = len(FORECAST_EDGES) // 2 + np.sign(moves) * np.searchsorted(
-        FORECAST_EDGES[FORECAST_EDGES > 0], np.abs(moves)
-    )
 
     kept = slice(skip, None)
     fills, closes = np.where(fills <= last, fills, NO_BOOK)[kept], np.where(closing, ends, NO_BOOK)[kept]
@@ -120,13 +125,14 @@ def make_tape(
         marks=next_mids,
         features=np.stack([values[kept].astype(np.float32) for values in features.values()], axis=1),
         feature_names=tuple(features),
-        labels=np.where(known, bins + 1, 0).astype(np.uint8)[kept],
+        round_trips=(features["spread"] + 2 * terms.fees(1, mid) / terms.multiplier)[kept],
+        labels=np.zeros(len(next_mids), np.uint8),
         fill_books=np.where(fills == NO_BOOK, NO_BOOK, np.searchsorted(used, fills)),
         close_books=np.where(closes == NO_BOOK, NO_BOOK, np.searchsorted(used, closes)),
         book_times=books.times[rows],
         prices=prices,
         sizes=np.stack([books.ask_sizes[rows], books.bid_sizes[rows]], axis=1),
-    )
+    ).labelled(timing.horizon)
 
 
 def _schedule(
