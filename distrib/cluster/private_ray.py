@@ -1,4 +1,4 @@
-"""Starting a Ray of our own that stays on loopback. Only this module and `bare_agent` touch Ray's private names.
+"""Starting a Ray of our own that stays on loopback.
 
 Left alone, a Ray head listens on every interface, and asks three cloud metadata services who hosts it. The first has a
 switch. The second has none: Ray's dashboard process does it even when the dashboard is off. So that process is not
@@ -7,7 +7,6 @@ started, which also saves two seconds. A test watches every connection.
 A name that a later Ray lacks is passed over. Each patch either only saves time, or has a public way behind it.
 """
 
-import importlib
 import logging
 import os
 import secrets
@@ -15,9 +14,12 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from distrib.cluster.patching import do_nothing, patch
+from distrib.cluster.quick_start import shorten_start
 
 # Ray reads its token once in a process, so every private cluster of this one gets the same.
 _TOKEN = secrets.token_hex(32)
@@ -50,10 +52,11 @@ def private_ray(folder: Path) -> Iterator[None]:
 
         for name, usual in _READ_ON_IMPORT.items():
             if is_first_import:  # so that the user's own `ray.init` later finds Ray as it would have been
-                _patch(ExitStack(), "ray_constants", name, usual)
-            _patch(running, "ray_constants", name, False)
+                patch(ExitStack(), "_private.ray_constants", name, usual)
+            patch(running, "_private.ray_constants", name, False)
         running.callback(ray.shutdown)
         with ExitStack() as starting:
+            shorten_start(starting, running)
             options = _prepare_start(starting, folder)
             ray.init("local", include_dashboard=False, logging_level=logging.ERROR, _temp_dir=str(folder), **options)
         yield
@@ -62,38 +65,18 @@ def private_ray(folder: Path) -> Iterator[None]:
 def _prepare_start(starting: ExitStack, folder: Path) -> dict[str, Any]:
     """Gives further arguments of `ray.init`."""
     starting.enter_context(_environment({"PYTHONPATH": os.pathsep.join(str(Path(it).resolve()) for it in sys.path)}))
-    # There is no use for the autoscaler, or for more of the agent than Ray's minimal install has.
-    _patch(starting, "node", "Node.start_monitor", _do_nothing)
-    _patch(starting, "utils", "get_dashboard_dependency_error", ImportError)
-    _patch(starting, "services", "_build_python_executable_command_memory_profileable", _python_for)
+    # An agent that does run is that of Ray's minimal install, which serves nothing.
+    patch(starting, "_private.utils", "get_dashboard_dependency_error", ImportError)
     # `timeout` signals our whole process group, and Ray must outlast that until the run is saved.
     if os.name == "posix":
-        _patch(starting, "services", "ConsolePopen", partial(subprocess.Popen, process_group=0))
-    if _patch(starting, "node", "Node.start_api_server", _do_nothing):
+        patch(starting, "_private.services", "ConsolePopen", partial(subprocess.Popen, process_group=0))
+    if patch(starting, "_private.node", "Node.start_api_server", do_nothing):
         return {}
     # The dashboard's process will run. It asks no metadata service if the home folder has a cluster's configuration.
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     home = str(Path.home())
     starting.enter_context(_environment({"HOME": str(folder)}))
     return {"runtime_env": {"env_vars": {"HOME": home}}}
-
-
-def _python_for(component: str, *arguments: Any, **options: Any) -> list[str]:
-    """What runs the script of one of Ray's own processes."""
-    bare_agent = ["-P", str(Path(__file__).with_name("bare_agent.py"))]
-    return [sys.executable, "-u", *(bare_agent if component == "dashboard_agent" else [])]
-
-
-def _patch(stack: ExitStack, module: str, dotted_name: str, value: Any) -> bool:
-    """Sets an attribute in `ray._private` until `stack` closes. Gives False if this Ray has no such attribute."""
-    *owners, name = dotted_name.split(".")
-    try:
-        owner = reduce(getattr, owners, importlib.import_module(f"ray._private.{module}"))
-        stack.callback(setattr, owner, name, getattr(owner, name))
-    except (ImportError, AttributeError):
-        return False
-    setattr(owner, name, value)
-    return True
 
 
 @contextmanager
@@ -108,7 +91,3 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-
-
-def _do_nothing(*arguments: Any, **options: Any) -> None:
-    pass

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from distrib.errors import DistribError, NoCuda
 from distrib.learner.backend import Backend, Shapes, State
 from distrib.learner.cpu.update import CpuBackend
+from distrib.learner.cuda.context import begin_context
 from distrib.learner.cuda.update import CudaBackend
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def cpu() -> Choice:
 
 
 def cuda_device() -> "Device":
+    begin_context()
     try:
         from distrib.learner.cuda.device import Device
 

@@ -106,6 +106,25 @@ def test_a_killed_raylet_ends_the_run_with_a_message_and_a_summary(tmp_path, tem
     assert distrib("resume", run, "--steps", saved + 500, "--actors", 0).returncode == 0
 
 
+LEAN = """
+import json, os, sys, psutil, ray
+from distrib.cluster.connection import connected
+@ray.remote
+def look(_):
+    return os.environ.get("GIVEN"), sorted({"pyarrow", "pydantic"} & sys.modules.keys())
+with connected():
+    seen = ray.get([look.remote({1}), look.options(runtime_env={"env_vars": {"GIVEN": "yes"}}).remote({1})])
+    agent = next(it for it in psutil.Process().children(recursive=True) if "agent" in it.cmdline())
+    print(json.dumps([*seen, any("_raylet" in it.path for it in agent.memory_maps())]))
+"""
+
+
+def test_a_private_ray_imports_nothing_needless_and_still_serves_runtime_environments(tmp_path):
+    with started([sys.executable, "-c", LEAN], tmp_path / "log") as process:
+        assert process.wait(200) == 0, (tmp_path / "log").read_text()
+    assert '[[null, []], ["yes", []], false]' in (tmp_path / "log").read_text()
+
+
 RENAMED = """
 import runpy, sys
 import ray._private.node, ray._private.utils
@@ -116,7 +135,7 @@ class Hidden:  # Ray's own nodes still have the method, but the class does not s
         if node is None: raise AttributeError
         print("unpatched", self.method.__name__, flush=True)
         return self.method.__get__(node)
-for name in ("start_api_server", "start_monitor"):
+for name in ("start_api_server", "start_monitor", "start_ray_processes"):
     setattr(Node, name, Hidden(getattr(Node, name)))
 runpy.run_module("distrib", run_name="__main__")
 """
