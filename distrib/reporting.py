@@ -129,7 +129,7 @@ def _inputs(folder: RunFolder, spaces: Spaces) -> Inputs | str:
 
 def _sample(folder: RunFolder) -> Sample | str:
     """The best policy and some observations for it, or why there are none."""
-    problem = "There is no checkpoint with a replay yet, so there are no observations to show it at."
+    problem = "No checkpoint has a replay, so there are no observations to show it at."
     # Only one piece of a replay is read, as the whole may be gigabytes. Its own checksum is still checked.
     for checkpoint in checkpoints.unverified(folder.checkpoints):
         try:

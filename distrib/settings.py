@@ -91,6 +91,9 @@ class _Settings(BaseSettings):
     )
     max_restarts: Count = Field(5, ge=0, description="Times in a row that a failing worker is replaced")
     checkpoint_every: float = Field(60, gt=0, description="Seconds between checkpoints")
+    save_replay: bool = Field(
+        True, description="Whether checkpoints hold the replay. Without it, a resumed run gathers a new one"
+    )
 
     capacity: Count | None = Field(
         None,

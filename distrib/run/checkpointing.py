@@ -18,7 +18,7 @@ from distrib.storage.checkpoints import Checkpoint, TrainingState
 from distrib.storage.run_log import RunLog
 
 _LEAST_REST = 4  # times the last checkpoint's duration, so that a large replay is not being read all the time
-_SILENT_SECONDS = 3  # before a slow last checkpoint is announced; a million Atari frames take about a minute
+_SILENT_SECONDS = 3  # before a slow last checkpoint is announced
 _WRITER_TIMEOUTS = 2  # without a new file; the writer may itself be waiting out a shard's timeout
 
 
@@ -59,7 +59,8 @@ class Checkpointing:
 
     def begin(self, state: TrainingState) -> None:
         """Starts a checkpoint, which is written while training goes on."""
-        call = self._workers.one("archivist").call("save", self._parent, state, self._workers.all("shard"))
+        shards = self._workers.all("shard") if self._plan.settings.save_replay else None
+        call = self._workers.one("archivist").call("save", self._parent, state, shards)
         self._saving = _Saving(call, state, time.monotonic(), time.monotonic())
 
     def poll(self, seconds: float = 0) -> bool:
@@ -79,6 +80,9 @@ class Checkpointing:
 
     def save_last(self, state: TrainingState) -> None:
         """Waits for the checkpoint of a run that is ending. If the replay cannot be had, the state alone is kept."""
+        if not self._plan.settings.save_replay:
+            self.save_without_replay(state)
+            return
         saved, reminder = False, Reminder(self._log.display, "the replay to be saved")
         with suppress(Interrupted, WorkerFailed):  # the writer is lost, and no other may be started
             self._await_refill(reminder, lambda: None)

@@ -18,11 +18,14 @@ class CheckpointWriter:
         self._format = page_format
         self._striping = striping
 
-    def save(self, parent: Path, record: TrainingState, shards: Sequence[Link]) -> Path | None:
+    def save(self, parent: Path, record: TrainingState, shards: Sequence[Link] | None) -> Path | None:
         """Reads the shards while training goes on, oldest page first, ahead of the pages that replace them.
 
-        Gives None if a shard was lost meanwhile, so that a part of the replay never displaces a whole one.
+        Gives None if a shard was lost meanwhile, so that a part of the replay never displaces a whole one. With no
+        `shards`, the checkpoint has no replay.
         """
+        if shards is None:
+            return checkpoints.write(parent, record, self._network, self._format, None)
         store = Store(shards, self._striping, self._format)
 
         def pieces() -> Iterator[Pages]:

@@ -9,6 +9,7 @@ import json
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ import numpy as np
 import safetensors.numpy
 
 from distrib import isv
+from distrib.background import in_background
 from distrib.errors import DistribError
 from distrib.files import NewerFormat, read_json, sync_folder, write_durably, write_json, writing
 from distrib.learner.backend import Counters, State
@@ -27,9 +29,11 @@ from distrib.model.policy import network_from
 from distrib.model.scales import Scales
 from distrib.replay.pages import PageFormat, Pages
 from distrib.storage import migrations
+from distrib.storage.page_tensors import Tensors, pages_from, tensors_of
 from distrib.storage.running_totals import RunningTotals
 
-KEEP = 2  # checkpoints with a replay
+KEEP = 2  # of the newest checkpoints, and of the newest that have a replay
+_FILES_AT_ONCE = 4  # so that one is encoded and hashed while another waits for the disk
 _MANIFEST, _LEARNER = "manifest.json", "learner.safetensors"
 _VECTORS = ("weights", "target", "first_moment", "second_moment")
 
@@ -81,11 +85,8 @@ class Checkpoint:
         return map(self.pages_in, self.replay_files)
 
     def pages_in(self, name: str) -> Pages:
-        fields = migrations.page_fields(safetensors.numpy.load(self._read(name)), self.page_format)
-        pages = self.page_format.blank(len(fields["serial"]))
-        for field, values in fields.items():
-            pages[field] = values
-        return pages
+        tensors = migrations.page_fields(safetensors.numpy.load(self._read(name)), self.page_format)
+        return pages_from(tensors, self.page_format)
 
     def verify(self) -> None:
         for name in self.manifest["files"]:
@@ -107,13 +108,6 @@ def write(
 ) -> Path:
     """Writes a checkpoint under a hidden name, for `commit`. On failure it leaves nothing behind."""
     folder = parent / f".partial-{uuid.uuid4().hex}"
-    files = {}
-
-    def add(name: str, tensors: dict[str, Any]) -> None:
-        data = safetensors.numpy.save({key: np.ascontiguousarray(tensor) for key, tensor in tensors.items()})
-        write_durably(folder / name, data)
-        files[name] = hashlib.sha256(data).hexdigest()
-
     try:
         with writing(folder):
             folder.mkdir(parents=True)
@@ -123,9 +117,10 @@ def write(
             for vector in _VECTORS
             for name, tensor in network.tensors(getattr(state, vector)).items()
         }
-        add(_LEARNER, learned | state.scales.tensors() | (record.ranges.tensors() if record.ranges else {}))
-        for number, pages in enumerate(replay or ()):
-            add(f"replay-{number:06}.safetensors", {field: pages[field] for field in pages.dtype.names or ()})
+        learned |= state.scales.tensors() | (record.ranges.tensors() if record.ranges else {})
+        files = {_LEARNER: _write_tensors(folder / _LEARNER, learned)}
+        if replay is not None:
+            files |= _write_replay(folder, replay)
         manifest = {
             "steps": record.steps,
             "counters": asdict(state.counters),
@@ -145,6 +140,30 @@ def write(
     return folder
 
 
+def _write_tensors(path: Path, tensors: Tensors) -> str:
+    """Gives the file's checksum."""
+    data = safetensors.numpy.save({key: np.ascontiguousarray(tensor) for key, tensor in tensors.items()})
+    write_durably(path, data)
+    return hashlib.sha256(data).hexdigest()
+
+
+def _write_replay(folder: Path, replay: Iterable[Pages]) -> dict[str, str]:
+    """Writes a file for each piece while the next is fetched, and gives their checksums by name."""
+
+    def write_piece(name: str, pages: Pages) -> tuple[str, str]:
+        return name, _write_tensors(folder / name, tensors_of(pages))
+
+    written: list[Future[tuple[str, str]]] = []
+    try:
+        for number, pages in enumerate(replay):
+            if number >= _FILES_AT_ONCE:
+                written[number - _FILES_AT_ONCE].result()
+            written.append(in_background(write_piece, f"replay-{number:06}.safetensors", pages))
+    finally:
+        wait(written)  # or a failed checkpoint's folder would be removed while it is written to
+    return dict(file.result() for file in written)
+
+
 def commit(partial: Path) -> Path:
     """Gives a written checkpoint its number, then removes those that are no longer needed."""
     parent = partial.parent
@@ -152,16 +171,23 @@ def commit(partial: Path) -> Path:
     with writing(partial):
         folder = partial.rename(parent / f"{max(numbers, default=0) + 1:06}")
         sync_folder(parent)
-    whole = 0
-    for older in _numbered(parent):
-        if whole >= KEEP:
-            shutil.rmtree(older.rename(parent / f".partial-{uuid.uuid4().hex}"))  # never a numbered half
-        else:
-            try:
-                whole += _open(older).has_replay
-            except DistribError:
-                continue
+    for older in list(_needless(parent)):
+        shutil.rmtree(older.rename(parent / f".partial-{uuid.uuid4().hex}"))  # never a numbered half
     return folder
+
+
+def _needless(parent: Path) -> Iterator[Path]:
+    sound = whole = 0
+    for folder in _numbered(parent):
+        if whole >= KEEP:
+            yield folder
+            continue
+        with suppress(DistribError):
+            has_replay = _open(folder).has_replay
+            if sound >= KEEP and not has_replay:
+                yield folder
+            sound += 1
+            whole += has_replay
 
 
 def partial_files(parent: Path) -> int:

@@ -126,7 +126,7 @@ def test_a_run_that_has_only_just_started_says_what_it_lacks(unstarted):
         text = report(unstarted).text
     assert "running" in text
     assert "no metrics yet" in text
-    assert "no checkpoint with a replay yet" in text
+    assert "No checkpoint has a replay" in text
 
 
 def test_a_run_that_was_killed_is_not_called_running(unstarted):

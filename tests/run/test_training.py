@@ -167,6 +167,18 @@ def test_everything_carries_on_through_a_resume_with_other_workers(tmp_path, fir
     assert raw(pages_after).size > raw(pages_before).size
 
 
+def test_a_run_that_saves_no_replay_is_resumed_with_a_new_one(tmp_path):
+    settings = {"actors": 0, "eval_episodes": 0, "checkpoint_every": 1e-6, **SMALL}
+    first = distrib.train("CartPole-v1", out=tmp_path, steps=2000, eval_every=500, save_replay=False, **settings)
+    assert len(events(tmp_path, "checkpoint")) > 1
+    assert sorted(path.stem for path in tmp_path.glob("checkpoints/*/*")) == 2 * ["learner"] + 2 * ["manifest"]
+
+    second = distrib.resume(tmp_path, steps=3056, save_replay=True)
+    assert "goes on with an empty one" in events(tmp_path, "notice")[0]["message"]
+    assert second.updates == first.updates + (1056 - 256) * 4 // 32
+    assert newest(tmp_path)[1]["valid"].sum() == 1056
+
+
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
 def test_a_run_folder_of_each_format_opens_whole(tmp_path, number):
     run = shutil.copytree(ROOT / "tests" / "fixtures" / f"format-{number}", tmp_path / "run")

@@ -81,6 +81,13 @@ def test_two_whole_checkpoints_are_kept_and_one_without_a_replay_borrows_the_las
     assert names(tmp_path) == ["000002", "000003", "000004"]
 
 
+def test_checkpoints_without_a_replay_do_not_pile_up_or_displace_one_with_it(tmp_path):
+    save(tmp_path, 10)
+    for steps in (20, 30, 40, 50):
+        save(tmp_path, steps, replay=False)
+    assert names(tmp_path) == ["000001", "000004", "000005"]
+
+
 @pytest.mark.parametrize("writes_left", range(5))
 def test_a_full_disk_is_named_and_the_last_checkpoint_is_kept(tmp_path, monkeypatch, writes_left):
     save(tmp_path, 10)

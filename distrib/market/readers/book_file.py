@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from distrib.background import in_background
 from distrib.errors import DistribError
 from distrib.market.books import Books
 from distrib.market.readers import depth, limits
@@ -97,18 +97,11 @@ def _parsed(batches: Iterable[Batch], parse: Callable[[Batch], Arrays], skipped:
 def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
     """Makes each item on another thread while the one before it is used. PyArrow and NumPy release the GIL."""
     iterator = iter(items)
-
-    def begin() -> Future[Item | None]:
-        # Each thread ends by itself. Joining one when this generator is closed could deadlock, as the garbage
-        # collector may do the closing, on any thread and under any lock.
-        thread = ThreadPoolExecutor(1)
-        coming = thread.submit(next, iterator, None)
-        thread.shutdown(wait=False)
-        return coming
-
-    coming = begin()
+    # Each thread ends by itself. Joining one when this generator is closed could deadlock, as the garbage
+    # collector may do the closing, on any thread and under any lock.
+    coming = in_background(next, iterator, None)
     while (item := coming.result()) is not None:
-        coming = begin()
+        coming = in_background(next, iterator, None)
         yield item
 
 
