@@ -2,7 +2,7 @@
 
     python -m benchmarks OUT [PART ...]
 
-The parts are `update`, `images`, `throughput`, `chunks`, `rllib` and `start`, which need a GPU,
+The parts are `update`, `images`, `share`, `throughput`, `chunks`, `rllib` and `start`, which need a GPU,
 and `start_in_process` and `cpu`. By default all that this machine can run. A part's rows replace its earlier ones in
 OUT/table.json.
 """
@@ -19,11 +19,15 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from benchmarks import end_to_end
-from distrib import DistribError
+from benchmarks.end_to_end import LIKE_RLLIB
+from distrib import DistribError, Settings
 from distrib.cluster.connection import connected
+from distrib.envs.environment import find
 from distrib.learner import devices
 from distrib.replay.pages import PageFormat
+from distrib.run.networks import network_for
 from distrib.run.plan import pool_page_bytes
+from distrib.run.session import suited
 
 
 @dataclass(frozen=True)
@@ -73,28 +77,38 @@ def _updates(targets: dict[tuple[str, int], float]) -> Iterator[Row]:
             )
 
 
-def throughput() -> Iterator[Row]:
+def share() -> Iterator[Row]:
+    """Updates a second through Ray, over the bare graph's. The defaults' replay ratio follows the run's length."""
+    with connected():
+        yield _share("a short run's defaults", None, steps=500_000)
+        yield _share("a long run's defaults", None, steps=8_000_000)
+        tenth = 400_000 / 10 / 16 * pool_page_bytes(PageFormat(16, 4, "float32", 2)) / 1e6
+        yield _share("a store of 10x the pool", None, steps=500_000, capacity=400_000, pool_mb=tenth)
+        yield _share("two layers of 256", 0.75, steps=6_000_000, replay_ratio=8, **LIKE_RLLIB)
+
+
+def _share(name: str, target: float | None, **given: Any) -> Row:
     from benchmarks import update as timing
     from benchmarks.yardstick import filled_backend, with_vectors
     from distrib.learner.cuda.device import Device
-    from distrib.model.network import Network
 
-    device = Device()
-    cartpole = with_vectors(Network(4, (256, 256), 2, 21))
-    bare = 1e6 / timing.update_microseconds(device, filled_backend(device, 256, cartpole))
+    given["device"] = "cuda"
+    cartpole, settings = suited(find("CartPole-v1"), Settings(**given), None)
+    device, torso = Device(), with_vectors(network_for(cartpole.spaces, settings))
+    bare = 1e6 / timing.update_microseconds(device, filled_backend(device, settings.batch, torso))
+    measured = end_to_end.rates(**given)
+    return Row(
+        f"Share of the bare graph's rate, {name}: batch {settings.batch}, replay ratio {settings.replay_ratio:g}",
+        measured.updates_per_s / bare,
+        target,
+        {"bare_updates_per_s": bare, **asdict(measured)},
+    )
+
+
+def throughput() -> Iterator[Row]:
     with connected():
-        common = {"replay_ratio": 64, "actors": 4, "envs_per_actor": 256, "shards": 2}
-        tenth = 400_000 / 10 / 16 * pool_page_bytes(PageFormat(16, 4, "float32", 2)) / 1e6
-        for name, target, pool_mb in (("", 0.8, None), (", store 10x the pool", 0.5, tenth)):
-            measured = end_to_end.rates(1_200_000, capacity=400_000, pool_mb=pool_mb, **common)
-            yield Row(
-                f"Share of the bare graph's rate{name}",
-                measured.updates_per_s / bare,
-                target,
-                {"bare_updates_per_s": bare, **asdict(measured)},
-            )
         one, twelve = (
-            end_to_end.rates(steps, replay_ratio=1, actors=actors, envs_per_actor=1024, shards=2)
+            end_to_end.rates(steps, replay_ratio=1, actors=actors, envs_per_actor=1024, shards=2, **LIKE_RLLIB)
             for actors, steps in ((1, 2_000_000), (12, 20_000_000))
         )
         yield Row(
@@ -107,13 +121,13 @@ def throughput() -> Iterator[Row]:
 
 def chunks() -> Iterator[Row]:
     """With chunks so small that handling them is all that the learner does."""
-    measured = end_to_end.rates(1_000_000, replay_ratio=1, actors=12, envs_per_actor=16, rollout_steps=16)
+    measured = end_to_end.rates(1_000_000, replay_ratio=1, actors=12, envs_per_actor=16, rollout_steps=16, **LIKE_RLLIB)
     yield Row("Chunks a second", measured.steps_per_s / 256, None, asdict(measured))
 
 
 def rllib() -> Iterator[Row]:
     peer = {runners: end_to_end.rllib_rows_per_s(runners, seconds=10) for runners in (0, 4)}
-    ours = end_to_end.rates(6_000_000, replay_ratio=8)
+    ours = end_to_end.rates(6_000_000, replay_ratio=8, **LIKE_RLLIB)
     yield Row(
         "Rows trained a second, times RLlib's",
         256 * ours.updates_per_s / max(peer.values()),
@@ -124,7 +138,7 @@ def rllib() -> Iterator[Row]:
 
 def start() -> Iterator[Row]:
     first, second = (end_to_end.seconds_to_first_update("--device", "cuda") for _ in range(2))
-    yield Row("Seconds to the first update, warm cache", second, 10, {"first_run_s": first}, at_most=True)
+    yield Row("Seconds to the first update, warm cache", second, 4, {"first_run_s": first}, at_most=True)
 
 
 def start_in_process() -> Iterator[Row]:
@@ -143,7 +157,7 @@ def cpu() -> Iterator[Row]:
 
 
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
-    part.__name__: part for part in (update, images, throughput, chunks, rllib, start, start_in_process, cpu)
+    part.__name__: part for part in (update, images, share, throughput, chunks, rllib, start, start_in_process, cpu)
 }
 
 

@@ -30,7 +30,7 @@ class Rates:
 
 def rates(steps: int, **settings: Any) -> Rates:
     with tempfile.TemporaryDirectory() as out:
-        distrib.train("CartPole-v1", steps=steps, out=out, quiet=True, **LIKE_RLLIB | settings)
+        distrib.train("CartPole-v1", steps=steps, out=out, quiet=True, **settings)
         return rates_in(Path(out), steps)
 
 
