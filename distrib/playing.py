@@ -92,7 +92,9 @@ def evaluated(
     with closing(Evaluator(environment, evaluation_copies(match.settings, asked, environment.timing), max_steps)) as it:
         result = it.evaluate(match.policy, asked, int(seed), patience=math.inf if episodes else _PATIENCE)
     notices = [*environment.notices, *filter(None, [cap_notice(result)])]
-    if result.episodes < asked and not environment.play:
+    if environment.play:
+        notices.append("A market's return is the profit on its validation span.")
+    elif result.episodes < asked:
         notices.append(f"Time ran out after {result.episodes:,} episodes. With --episodes, all are played.")
     return result, notices
 

@@ -88,3 +88,8 @@ def send_order(lots):
     shortened = "".join(sections).replace('synth("books.parquet")', 'synth("books.parquet", rows=4000)')
     after = "assert orders and sum(orders) == position"
     assert re.search(r"(?m)^(no edge|edge|too little data)$", follow(shortened, tmp_path, feed, after, **SHORT))
+
+
+def test_the_readmes_python_trains_and_acts(tmp_path):
+    (snippet,) = re.findall(r"(?s)```python\n.*?```", text_of("../README.md"))
+    follow(snippet, tmp_path, after="assert action in (0, 1) and len(episodes['return'])", **SHORT)

@@ -94,11 +94,11 @@ def inspect(
         if as_json:
             print(json.dumps({"file": str(path), **found}))
         else:
-            print(
-                path,
-                *(f"  {name.replace('_', ' '):<24}{value}" for name, value in found.items() if value not in (None, [])),
-                sep="\n",
-            )
+            print(path)
+            for name, value in found.items():
+                if value not in (None, []):
+                    text = (" " if name == "notes" else ", ").join(value) if isinstance(value, list) else value
+                    print(f"  {name.replace('_', ' '):<24}{text}")
 
 
 @app.command()

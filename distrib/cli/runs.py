@@ -139,10 +139,13 @@ def evaluate(
     if as_json:
         print(json.dumps(statistics_of(result)))
         return
-    print(
-        f"Mean return {Score(result.mean_return, result.standard_error)} over {result.episodes} episodes "
-        f"(standard deviation {result.std_return:.3g}, from {result.min_return:.5g} to {result.max_return:.5g})"
-    )
+    if result.episodes == 1:
+        print(f"Return {result.mean_return:.5g}")
+    else:
+        print(
+            f"Mean return {Score(result.mean_return, result.standard_error)} over {result.episodes} episodes "
+            f"(standard deviation {result.std_return:.3g}, from {result.min_return:.5g} to {result.max_return:.5g})"
+        )
     for key, mean in result.measures.items():
         print("Mean", *named({key: mean}))
 

@@ -169,10 +169,6 @@ class Spaces:
         """Observations as a vector environment gives them -> [rows, width]. Categories become one-hot."""
         return self.encode(observations, (rows,))
 
-    def encode_one(self, observation: Any) -> NDArray[Any]:
-        """An observation as a single environment gives it -> [1, width]."""
-        return self.encode(observation, ())
-
     def as_batch(self, observations: Any) -> tuple[Any, int]:
         """Gives observations as a vector environment would, and their number. A list holds one for each row."""
         if isinstance(observations, list) and self.parts[0].path:

@@ -161,7 +161,7 @@ class Session:
         summary = None
         with attended(self.settings.steps, self.settings.quiet) as (stop, display):
             summary = self.run(stop, display, partial(on_ray, stop, display))
-            display.say(closing_words(summary, self.scores()))
+            display.say(closing_words(summary, self.scores(), self.environment.spaces.trading))
             display.say(f"The results are in {self.folder.path} on {socket.gethostname()}")
         return unless_unread(summary)
 
@@ -239,12 +239,12 @@ class Session:
         self.environment = replace(self.environment, notices=(*self.environment.notices, notice))
 
 
-def closing_words(summary: Summary, scores: Scores) -> str:
+def closing_words(summary: Summary, scores: Scores, is_market: bool = False) -> str:
     outcome, latest, random_play = summary.outcome.replace("_", " ").capitalize(), scores.latest, scores.random_play
     words = [f"{outcome} at {summary.steps:,} steps, after {summary.seconds:.1f} s."]
     if latest:
         over = f" over {latest.episodes:,} episodes" if latest.episodes and latest.episodes > 1 else ""
-        words.append(f"Evaluation return: {latest}{over}.")
+        words.append(f"{'Profit on the validation span' if is_market else 'Evaluation return'}: {latest}{over}.")
     if latest and latest.measures:
         words.append(f"Their last infos: {', '.join(named(latest.measures))}.")
     if latest and random_play:

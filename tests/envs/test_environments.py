@@ -47,7 +47,7 @@ def test_nested_observations_are_encoded_as_gymnasium_flattens_them():
     singles = [toys.Nested().reset(seed=seed)[0] for seed in range(3)]
     expected = np.float32([gym.spaces.flatten(space, single) for single in singles])
     np.testing.assert_array_equal(environment.spaces.encode_batch(observations, 3), expected)
-    np.testing.assert_array_equal(environment.spaces.encode_one(singles[1]), expected[1:2])
+    np.testing.assert_array_equal(environment.spaces.encode(singles[1], ()), expected[1:2])
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_pages_hold_each_frame_once_and_give_back_every_observation(make, stack,
     assert pages["terminated"].sum() >= 3
     assert (pages["valid"][:, 1:] == ~pages["terminated"][:, :-1]).all()
     page, step = np.mgrid[:3, :17]
-    expected = np.concatenate([spaces.encode_one(observation) for observation in seen])[16 * page + step]
+    expected = np.concatenate([spaces.encode(observation, ()) for observation in seen])[16 * page + step]
     np.testing.assert_array_equal(page_format.observations(pages, page, step), expected)
 
 

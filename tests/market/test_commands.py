@@ -222,3 +222,5 @@ def test_a_bad_market_request_is_refused_and_leaves_nothing(tmp_path, arguments,
 def test_inspect_prints_what_synth_wrote(two_folds):
     facts = json.loads(succeeds("market", "inspect", two_folds / "books.csv", "--json"))
     assert (facts["rows"], facts["levels"], facts["first_bid"], facts["first_ask"]) == (6000, 5, 100, 100.01)
+    shown = succeeds("market", "inspect", two_folds / "books.csv", "--column", "bid_size=")
+    assert "unused columns          bid_size_1, " in shown

@@ -95,7 +95,7 @@ def test_the_replay_holds_what_a_policy_would_have_seen(case, mode):
         page, step = np.divmod([row], 16)
         if row % 8 == 0:  # seven steps, and the last observation
             state = traces.blank(1)
-        inputs, state = traces.observe(state, spec.spaces.encode_one(played[row]))
+        inputs, state = traces.observe(state, spec.spaces.encode(played[row], ()))
         np.testing.assert_allclose(spec.page_format.observations(pages, page, step), inputs, atol=1e-5)
         traces.note_actions(state, pages["actions"][page, step])
 

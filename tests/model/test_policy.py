@@ -65,7 +65,7 @@ def test_a_saved_and_an_exported_policy_act_as_the_original(tmp_path, kind, head
     exported, values = onnxruntime.InferenceSession(path).run(None, feed)
     assert exported.tolist() == actions
     network, snapshot = policy._network, policy._snapshot
-    inputs = np.concatenate([policy._spaces.encode_one(each) for each in observations])
+    inputs = np.concatenate([policy._spaces.encode(each, ()) for each in observations])
     mass = softmax(policy._outputs(inputs).value_logits)
     assert values.std(axis=0).min() > 1e-3
     learned, legal = mass @ support(snapshot.isv, network.atoms), feed.get("action_mask", np.ones_like(values, bool))

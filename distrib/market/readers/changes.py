@@ -53,7 +53,7 @@ class Changes:
         batch.reject(~(sizes >= 0), columns["size"], "is not a level's new size, which is 0 or more")
         in_snapshot = np.zeros(len(batch), bool)
         if "snapshot" in columns:
-            yes, no = f"{TRUE}|snapshot|partial", f"{FALSE}|update|delta|incremental|"
+            yes, no = f"{TRUE}|snap(shot)?|partial", f"{FALSE}|update|delta|incremental|set|"
             in_snapshot = batch.choice(columns["snapshot"], yes, no, "is neither true nor false")
         return {"is_bid": is_bid, "price": prices, "size": sizes, "in_snapshot": in_snapshot}
 

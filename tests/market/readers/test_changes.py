@@ -135,6 +135,12 @@ def test_a_column_of_an_unknown_name_is_asked_for(load, refusal):
     assert len(load(text, columns={"size": "Menge"}).books) == 2
 
 
+def test_binances_update_type_is_read_as_the_flag_once_it_is_named(load):
+    rows = (0, "set,b,97,1"), (1, "snap,b,99,1"), (1, "snap,a,101,1"), (2, "set,a,100,1")
+    text = table(*rows, header="timestamp,update_type,side,price,qty")
+    assert best(load(text, columns={"snapshot": "update_type"}).books) == [(99, 101), (99, 100)]
+
+
 def test_a_level_that_an_action_deletes_is_gone(load):
     rows = (0, "1,bid,99,1,new"), (0, "1,bid,98,1,new"), (0, "1,ask,101,1,new"), (1, "0,bid,99,1,delete")
     assert best(load(table(*rows, header=f"{HEADER},action")).books) == [(99, 101), (98, 101)]
