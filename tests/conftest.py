@@ -8,6 +8,7 @@ from distrib.errors import DistribError
 from distrib.learner import devices
 from distrib.learner.cpu.update import CpuBackend
 from distrib.learner.cuda.update import CudaBackend
+from distrib.run import evaluations
 from tests.emulator import device as emulator
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
@@ -37,6 +38,12 @@ def _no_outside_settings(monkeypatch):
     for name in os.environ:
         if (name.upper().startswith("DISTRIB_") and name != "DISTRIB_VECTORS") or name == "RAY_ADDRESS":
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _brief_last_evaluations(monkeypatch):
+    """A policy that is no better than random play would take all the time allowed, after its `eval_episodes`."""
+    monkeypatch.setattr(evaluations, "_LEAST_SECONDS", 0.2)
 
 
 def _device(kind):
