@@ -6,10 +6,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from benchmarks.learning.suite import PEERS, Task
+from benchmarks.learning.suite import ATARI, PEERS, Task
 
 
 def suits(variant: str, task: Task) -> bool:
+    """No peer plays Atari, which would take days on one core."""
+    if task in ATARI.values():
+        return False
     with _made(task) as env:
         return isinstance(env.action_space, PEERS[variant])
 

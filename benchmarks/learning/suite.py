@@ -125,6 +125,7 @@ MEMORY = {
     "TMaze": Task(probes.TMaze, 100_000, 0.5, 0.95, memory=True),
     "PendulumWithoutVelocity": Task(probes.pendulum_without_velocity, 200_000, -1230, -220, memory=True),
 }
+ATARI = {"Pong": Task("ALE/Pong-v5", 4_000_000, -20.5, 18)}
 _GROUPS = {
     "small": SMALL,
     "held-out": HELD_OUT,
@@ -134,7 +135,7 @@ _GROUPS = {
     "mujoco": MUJOCO,
     "memory": MEMORY,
     "minatar": MINATAR,
-    "atari": {"Pong": Task("ALE/Pong-v5", 4_000_000, -20.5, 18)},
+    "atari": ATARI,
 }
 TASKS = {name: task for group in _GROUPS.values() for name, task in group.items()}
 TASK_GROUPS = {name: list(group) for name, group in _GROUPS.items()}
