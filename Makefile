@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-SANITIZED := every_stage or bad_number or overflows or empty_pool or every_layer or same_fills or log_probabilities
+SANITIZED := every_stage or bad_number or overflows or empty_pool or every_layer or same_fills or log_probabilities or pages_and_sums
 
 .PHONY: demo install-dev test test-slow test-soak lint sanitize
 
@@ -30,7 +30,7 @@ lint: install-dev
 sanitize: install-dev
 	for tool in memcheck racecheck; do \
 		compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/python -m pytest -m gpu \
-			tests/learner tests/market/test_device.py -k "$(SANITIZED)" || exit; \
+			tests/learner tests/actors tests/market/test_device.py -k "$(SANITIZED)" || exit; \
 	done
 
 $(VENV)/.installed-dev: EXTRAS := [test,lint]

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cuda.bindings import nvrtc
 
+from distrib.actors.gpu import source as actor
 from distrib.learner.backend import Shapes
 from distrib.learner.cuda.layout import Layout
 from distrib.learner.cuda.source import OPTIONS, source
@@ -32,9 +33,12 @@ CASES = (  # network, page format, batch
 
 def sources():
     for network, page_format, batch in CASES:
-        shapes = Shapes(network, page_format, batch, 3, 64, 4)
+        shapes = Shapes(network, page_format, batch, 64, 4)
         yield f"the learner, with {network.inputs} inputs at batch {batch}", source(shapes, Layout(shapes))
-    shapes = Shapes(Network(40, (128, 128), 11, 51, 7), PageFormat(16, 40, "float32", 11, trading=True), 4096, 1, 0, 0)
+    for network, page_format, envs in CASES[3::2]:
+        shapes = Shapes(network, page_format, envs, 0, 0)
+        yield f"the actor, with {network.inputs} inputs", actor.source(shapes, Layout(shapes))
+    shapes = Shapes(Network(40, (128, 128), 11, 51, 7), PageFormat(16, 40, "float32", 11, trading=True), 4096, 0, 0)
     yield "the market's actor", market.source(shapes, Layout(shapes), levels=10)
 
 

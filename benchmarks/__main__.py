@@ -85,6 +85,7 @@ def share() -> Iterator[Row]:
         tenth = 400_000 / 10 / 16 * pool_page_bytes(PageFormat(16, 4, "float32", 2)) / 1e6
         yield _share("a store of 10x the pool", None, steps=500_000, capacity=400_000, pool_mb=tenth)
         yield _share("two layers of 256", 0.75, steps=6_000_000, replay_ratio=8, **LIKE_RLLIB)
+        yield _share("the same with CPU actors", None, steps=6_000_000, replay_ratio=8, gpu_actors=False, **LIKE_RLLIB)
 
 
 def _share(name: str, target: float | None, **given: Any) -> Row:
@@ -108,7 +109,9 @@ def _share(name: str, target: float | None, **given: Any) -> Row:
 def throughput() -> Iterator[Row]:
     with connected():
         one, twelve = (
-            end_to_end.rates(steps, replay_ratio=1, actors=actors, envs_per_actor=1024, shards=2, **LIKE_RLLIB)
+            end_to_end.rates(
+                steps, replay_ratio=1, actors=actors, envs_per_actor=1024, shards=2, gpu_actors=False, **LIKE_RLLIB
+            )
             for actors, steps in ((1, 2_000_000), (12, 20_000_000))
         )
         yield Row(

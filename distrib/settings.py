@@ -73,7 +73,7 @@ class _Settings(BaseSettings):
     envs_per_actor: Count | None = Field(
         None, ge=1, le=65_536, description="By default as many as keep the lag a small share of the steps"
     )
-    gpu_actors: bool = Field(True, description="Whether a market is simulated on the GPU, when the learner is there")
+    gpu_actors: bool = Field(True, description="Whether actions are chosen on the learner's GPU, where that is faster")
     policy_share: float = Field(
         0.25, ge=0, le=1, description="Share of the environments that act by the policy head, for PPO to learn from"
     )

@@ -3,6 +3,7 @@ from functools import cache
 
 import pytest
 
+from distrib.cluster import in_process
 from distrib.cluster.connection import connected
 from distrib.errors import DistribError
 from distrib.learner import devices
@@ -62,6 +63,14 @@ def _device(kind):
 def device(request):
     """Something that runs the kernels."""
     return _device(request.param)
+
+
+@pytest.fixture
+def gpu_runs(device, monkeypatch):
+    """Lets runs in this process find a GPU, which may be the emulated one."""
+    if isinstance(device, emulator.EmulatedDevice):
+        for module in (devices, in_process):
+            monkeypatch.setattr(module, "cuda_device", lambda is_urgent=False: emulator.EmulatedDevice())
 
 
 @pytest.fixture(params=["numpy", "emulated", GPU])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import gymnasium as gym
 import numpy as np
@@ -74,6 +74,14 @@ class Batch(Protocol):
         """The numbers in the `info` that these environments gave in the latest step."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Threaded(Batch, Protocol):
+    """Environments that step on threads of their own."""
+
+    def send(self, actions: Any) -> None:
+        """Starts a step. The next call of `step`, with the same actions, waits for it."""
 
 
 def leaves(space: gym.Space[Any], path: Path = ()) -> Iterator[tuple[Path, gym.Space[Any]]]:

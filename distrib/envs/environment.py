@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -15,18 +15,21 @@ from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from distrib.envs.arguments import applied, as_text, blamed
-from distrib.envs.batch import Batch
+from distrib.envs.batch import Batch, Threaded
 from distrib.envs.drawing import can_draw, drawing_maker
 from distrib.envs.gate import Gate
 from distrib.envs.generators import GlobalGenerators
 from distrib.envs.lookup import Factory, look_up, registering_modules
 from distrib.envs.making import check_callable, check_makes_new_ones, lent, make_batch
 from distrib.envs.probe import Timing, probe
+from distrib.envs.vectors import Vector
 from distrib.errors import DistribError
 from distrib.model.policy import Policy
 from distrib.model.spaces import Spaces
 
 Given = str | Factory | gym.Env[Any, Any] | VectorEnv[Any, Any, Any]  # the ways in which a user gives an environment
+# How many of an environment step: one after another, as its own vector, on its own threads, or on a GPU.
+Stepping = Literal["copies", "vector", "threads", "device"]
 
 _SILENT_SECONDS = 15
 _MASKS_IGNORED = (
@@ -50,7 +53,9 @@ class Environment:
     recipe: dict[str, Any] | None = None  # for whoever made it to make it again; stored with the run
     play: Callable[[Policy], tuple[float, int]] | None = None  # its own way to evaluate: a return, and the steps
     gate: Callable[[], Gate] = Gate  # makes one for each actor
-    on_gpu: Callable[..., Any] | None = None  # makes an actor that runs on a GPU, from `Actor`'s other arguments
+    on_gpu: Callable[..., Any] | None = None  # makes a GPU actor of its own, from `GpuActor`'s other arguments
+    has_own_vector: bool = False  # whether its id is registered with a vector environment, which `make` gives
+    make_threaded: Callable[[int], Threaded] | None = None  # makes a batch that steps on many CPUs at once
     arguments: Mapping[str, str | None] = field(default_factory=dict)  # the user's, as a run stores them
     make_drawn: Callable[[], Batch] | None = None  # makes a batch that draws pictures, if the environment can
     lent_copies: int | None = None  # in the user's own instance, if that is all there is: `make` then gives just that
@@ -60,6 +65,12 @@ class Environment:
     @property
     def for_evaluation(self) -> "Environment":
         return self.separate_evaluation or self
+
+    @property
+    def stepping(self) -> Stepping:
+        if self.on_gpu:
+            return "device"
+        return "threads" if self.make_threaded else "vector" if self.has_own_vector else "copies"
 
     @property
     def must_stay_in_process(self) -> bool:
@@ -146,6 +157,7 @@ def find(env: Given, modules: Sequence[str] = (), arguments: Mapping[str, Any] |
         bounds_seen=found.bounds,
         arguments=as_text(arguments),
         make_drawn=drawing_maker(source) if can_draw(batch) else None,
+        has_own_vector=isinstance(source, EnvSpec) and isinstance(batch, Vector),
     )
 
 

@@ -39,8 +39,7 @@ class Shapes:
     @property
     def work(self) -> int:
         """Roughly how many multiplications one forward pass of a batch takes."""
-        layers = self.network.convolutions.layers if self.network.convolutions else ()
-        return self.batch * (self.network.size + sum(it.height * it.width * it.inputs * it.filters for it in layers))
+        return self.batch * self.network.work
 
     @property
     def pool_rows(self) -> int:

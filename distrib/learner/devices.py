@@ -1,6 +1,8 @@
 """Choosing a back end. CuPy is imported only when a GPU is wanted."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -8,6 +10,8 @@ from distrib.errors import DistribError, NoCuda
 from distrib.learner.backend import Backend, Shapes, State
 from distrib.learner.cpu.update import CpuBackend
 from distrib.learner.cuda.context import begin_context
+from distrib.learner.cuda.layout import Layout
+from distrib.learner.cuda.source import OPTIONS, source
 from distrib.learner.cuda.update import CudaBackend
 
 if TYPE_CHECKING:
@@ -27,16 +31,32 @@ def cpu() -> Choice:
     return Choice("NumPy on the CPU", CPU_POOL_BYTES, CpuBackend)
 
 
-def cuda_device() -> "Device":
+def cuda_device(is_urgent: bool = False) -> "Device":
     begin_context()
     try:
         from distrib.learner.cuda.device import Device
 
-        return Device()
+        return Device(is_urgent)
     except ImportError as error:
         raise NoCuda(f"CuPy cannot be imported ({error}). Install distrib with its cuda12 or cuda13 extra.") from None
     except DistribError as error:
         raise NoCuda(str(error)) from None
+
+
+@contextmanager
+def compiling(shapes: Shapes) -> Iterator[None]:
+    """Compiles a learner's kernels on another thread meanwhile. Whatever goes wrong, its back end meets again."""
+    device = cuda_device()
+
+    def compile_kernels() -> None:
+        with suppress(Exception):
+            device.compile(source(shapes, Layout(shapes)), OPTIONS)("insert")
+
+    (thread := threading.Thread(target=compile_kernels, name="distrib-compiler")).start()
+    try:
+        yield
+    finally:
+        thread.join()
 
 
 def cuda() -> Choice:

@@ -6,8 +6,9 @@ import numpy as np
 
 from distrib.learner.backend import Backend, Errors, Placement, Shapes
 from distrib.learner.scaler import Scaler
+from distrib.model.argmax import Mask
 from distrib.pending import Pending
-from distrib.replay.pages import NO_SERIAL, Behaviour, Pages, Serials
+from distrib.replay.pages import NO_SERIAL, Behaviour, DevicePages, Pages, Serials
 
 
 @dataclass(frozen=True)
@@ -44,20 +45,27 @@ class Learner:
 
         The first `new_pages` come from an actor, and the rest from the store.
         """
-        if self.scaler and new_pages and self.scaler.watch(pages[:new_pages]):
+        if new_pages:
+            self.watch(pages[:new_pages])
+        self.backend.insert(pages, self.place(pages["by_policy"], serials, new_pages))
+
+    def watch(self, new: Pages | DevicePages) -> None:
+        """Fits the inputs' scales to an actor's pages."""
+        if self.scaler and self.scaler.watch(new):
             self.backend.rescale(self.scaler.scales)
+
+    def place(self, by_policy: Mask, serials: Serials, new_pages: int) -> Placement:
+        """Gives these pages the pool's next slots. The back end must be given them next."""
         ring = self._shapes.fresh_pages
-        slots = (self._inserted + np.arange(len(pages))) % len(self.serials)
-        fresh = np.flatnonzero(pages["by_policy"][:new_pages])[-ring:] if ring else slots[:0]
-        fresh_slots = np.full(len(pages), -1, np.int32)
+        slots = (self._inserted + np.arange(len(serials))) % len(self.serials)
+        fresh = np.flatnonzero(by_policy[:new_pages])[-ring:] if ring else slots[:0]
+        fresh_slots = np.full(len(serials), -1, np.int32)
         fresh_slots[fresh] = (self._fresh_inserted + np.arange(len(fresh))) % max(ring, 1)
         self.serials[slots] = serials
-        self._inserted += len(pages)
+        self._inserted += len(serials)
         self._fresh_inserted += len(fresh)
         filled_fresh = min(self._fresh_inserted, ring)
-        self.backend.insert(
-            pages, Placement(slots.astype(np.int32), fresh_slots, new_pages, self.filled_pages, filled_fresh)
-        )
+        return Placement(slots.astype(np.int32), fresh_slots, new_pages, self.filled_pages, filled_fresh)
 
     def resume_at(self, steps: int) -> None:
         """Counts on from `steps`. If little came back from the store, learning waits as it does at the start."""

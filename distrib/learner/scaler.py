@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from distrib.model.scales import AS_IS, CONSTANT, Numbers, Scales
 from distrib.model.spaces import MODEST_BOUND, Spaces
-from distrib.replay.pages import PageFormat, Pages
+from distrib.replay.pages import DevicePages, PageFormat, Pages
 
 WINDOW = 2048  # samples of each input
 FURTHEST = 8  # spreads from the centre, for nine in ten of a number's samples, and for every pixel
@@ -69,13 +69,15 @@ class Scaler:
         self._rng = np.random.default_rng(0)
 
     @np.errstate(all="ignore")
-    def watch(self, pages: Pages) -> bool:
+    def watch(self, given: Pages | DevicePages) -> bool:
         """Takes in an actor's pages. True if `scales` has changed."""
         before, ranges = self.scales, self.ranges
         is_constant = before.spreads == CONSTANT
+        every = 1
         if not is_constant.any():  # nothing rare is awaited, so some of the pages will do
-            numbers = len(pages) * (self._format.steps + 1) * (self._format.inputs + self._format.frame_pixels)
-            pages = pages[:: -(-numbers // _MOST_WATCHED_NUMBERS)]
+            numbers = len(given) * (self._format.steps + 1) * (self._format.inputs + self._format.frame_pixels)
+            every = -(-numbers // _MOST_WATCHED_NUMBERS)
+        pages = given[::every] if isinstance(given, np.ndarray) else given.fetch(every)
         lows, highs = self._extremes(pages)
         np.fmin(ranges.lows, lows, out=ranges.lows)
         np.fmax(ranges.highs, highs, out=ranges.highs)

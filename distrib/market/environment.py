@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from distrib.envs.describe import describe
 from distrib.envs.environment import Environment
 from distrib.envs.vectors import Vector
-from distrib.learner.devices import cuda_device
 from distrib.market.accounts import ACCOUNT_FEATURES
 from distrib.market.device.rollouts import DeviceRollouts
 from distrib.market.gate import TradingGate
@@ -71,16 +70,12 @@ def market_environment(name: str, training: Tape, validation: Tape, terms: Terms
     spaces = describe(batch.observation_space, batch.action_space)
     spaces = replace(spaces, trading=True, own_scales=_scales(training, terms))
     validate = partial(_validate, validation, terms, episode_steps)
-    on_gpu = partial(_on_gpu, training, terms, episode_steps)
+    on_gpu = partial(DeviceRollouts, training, terms, episode_steps)
     return Environment(name, False, make, spaces, episode_steps, play=validate, gate=TradingGate, on_gpu=on_gpu)
 
 
 def _make(tape: Tape, terms: Terms, episode_steps: int, count: int) -> Vector:
     return Vector(MarketEnv(tape, terms, episode_steps, count))
-
-
-def _on_gpu(*arguments: Any) -> DeviceRollouts:
-    return DeviceRollouts(cuda_device(), *arguments)
 
 
 def _validate(tape: Tape, terms: Terms, episode_steps: int, policy: Policy) -> tuple[float, int]:

@@ -136,6 +136,12 @@ class Network:
     def size(self) -> int:
         return sum(math.prod(shape) for shape in self.shapes.values())
 
+    @property
+    def work(self) -> int:
+        """Roughly how many multiplications the forward pass of one row takes."""
+        layers = self.convolutions.layers if self.convolutions else ()
+        return self.size + sum(it.height * it.width * it.inputs * it.filters for it in layers)
+
     def tensors(self, flat: Floats) -> dict[str, Floats]:
         return {
             name: flat[self.offsets[name] : self.offsets[name] + math.prod(shape)].reshape(shape)

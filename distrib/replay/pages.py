@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -201,3 +201,30 @@ class Chunk:
     pages: Pages  # oldest first
     behaviour: Behaviour
     episodes: Episodes = NO_EPISODES  # that ended in it, with their steps counted from its start
+
+
+class DevicePages(Protocol):
+    """Consecutive pages in a GPU's memory, oldest first."""
+
+    address: int
+    by_policy: NDArray[np.bool_]
+
+    def __len__(self) -> int: ...
+
+    def fetch(self, every: int = 1) -> Pages:
+        """Copies pages[::every] to the host."""
+
+    def keep_until(self, mark: Any) -> None:
+        """Keeps the memory from being written again before this event."""
+
+
+@dataclass(frozen=True)
+class DeviceChunk:
+    """A chunk that was made on the learner's GPU, in the learner's process."""
+
+    pages: DevicePages
+    behaviour: Behaviour
+    episodes: Episodes
+
+    def on_host(self) -> Chunk:
+        return Chunk(self.pages.fetch(), self.behaviour, self.episodes)

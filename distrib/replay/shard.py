@@ -46,10 +46,11 @@ class Shard:
         """Takes pages that already carry their serials."""
         self._keep(pages, pages["serial"])
 
-    def fetch(self, serials: Serials) -> Pages:
-        """Returns those of the requested pages that are still here."""
+    def fetch(self, serials: Serials, or_older: bool = False) -> Pages:
+        """Returns those of the requested pages that are here, `or_older` ones from the slots of any that never came."""
         slots = self._striping.slot_of(serials)
-        return selected(self._pages, slots[self._serials[slots] == serials])
+        held = self._serials[slots]
+        return selected(self._pages, slots[(held == serials) | (or_older & (held != NO_SERIAL) & (held < serials))])
 
     def write_errors(self, serials: Serials, errors: NDArray[np.float32]) -> None:
         """Stores the errors [pages, steps] of these pages. A write to a page that has been overwritten is dropped."""

@@ -36,19 +36,23 @@ class Store:
 
     def add_chunk(self, chunk: Pending[Chunk]) -> Serials:
         """Numbers a chunk's pages. The shards get the chunk from where it was made, not from here."""
-        serials = self.next_serial + np.arange(len(chunk.result().pages))
+        serials = self.number(len(chunk.result().pages))
         for shard, _ in self._by_shard(serials):
-            self._write(shard, "add_chunk", chunk, self.next_serial)
-        self.next_serial += len(serials)
+            self._write(shard, "add_chunk", chunk, int(serials[0]))
         return serials
+
+    def number(self, count: int) -> Serials:
+        """The serials of the next `count` pages."""
+        self.next_serial += count
+        return np.arange(self.next_serial - count, self.next_serial)
 
     def write_errors(self, serials: Serials, errors: NDArray[np.float32]) -> None:
         for shard, share in self._by_shard(serials):
             self._write(shard, "write_errors", serials[share], errors[share])
 
-    def request(self, serials: Serials) -> Fetch:
+    def request(self, serials: Serials, or_older: bool = False) -> Fetch:
         shares = [(shard, self._shards[shard], serials[share]) for shard, share in self._by_shard(serials)]
-        return [(shard, link, link.call("fetch", share)) for shard, link, share in shares]
+        return [(shard, link, link.call("fetch", share, or_older)) for shard, link, share in shares]
 
     def collect(self, fetch: Fetch) -> Pages:
         """The requested pages, less any that were overwritten or lost with a shard."""
@@ -56,16 +60,15 @@ class Store:
         return joined(self._format.blank(0), *(pages for pages in answers if pages is not None))
 
     def add(self, pages: Pages) -> None:
-        """Puts pages that already have serials back in the shards, after a restart."""
+        """Puts pages that already have serials in the shards."""
         for shard, share in self._by_shard(pages["serial"]):
             self._write(shard, "add", selected(pages, share))
 
-    def read(self, serials: range) -> Iterator[Pages]:
+    def read(self, serials: range, or_older: bool = False) -> Iterator[Pages]:
         """Yields the pages of `serials` that are held, oldest first, in pieces of a bounded size."""
         for first in serials[:: self._format.pages_per_piece]:
-            pages = self.collect(
-                self.request(np.arange(first, min(first + self._format.pages_per_piece, serials.stop)))
-            )
+            piece = np.arange(first, min(first + self._format.pages_per_piece, serials.stop))
+            pages = self.collect(self.request(piece, or_older))
             if len(pages):
                 yield selected(pages, pages["serial"].argsort())
 

@@ -5,13 +5,14 @@ import math
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from distrib import isv
 from distrib.cluster.choice import own_address
+from distrib.envs.environment import Environment
 from distrib.episodes import Episodes
 from distrib.learner import devices
 from distrib.learner.backend import State
@@ -26,10 +27,12 @@ from distrib.pending import Link, WorkerLost
 from distrib.replay.pages import selected
 from distrib.replay.rotation import Rotation
 from distrib.replay.store import Store
+from distrib.run.guests import Guest, Guests
 from distrib.run.isv_setup import isv_at_start, isv_for
 from distrib.run.plan import Plan, most_pages_per_env
 from distrib.run.schedule import Rules, Schedule
 from distrib.run.seeds import Stream, integer_seed, seeds
+from distrib.run.write_behind import WriteBehind
 from distrib.settings import Settings
 from distrib.storage.checkpoints import TrainingState
 from distrib.storage.running_totals import RunningTotals
@@ -66,8 +69,12 @@ class LearnerReport:
 class LearnerWorker:
     """The learner, which is started by `open`, `connect`, `fill_pool` until that gives False, and `seat_actors`."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: Environment | None = None) -> None:
+        """It is given the environment if the actors are to live here."""
+        self._environment = environment
         self._held = ExitStack()
+        self._guests: Guests | None = None
+        self._behind: WriteBehind | None = None
 
     def open(self, plan: Plan, run_name: str, start: TrainingState | None) -> LearnerInfo:
         """Makes the back end. That needs no other worker, so kernels compile while those start."""
@@ -85,6 +92,11 @@ class LearnerWorker:
         self._start = start
         self._shapes = plan.shapes(choice.pool_bytes)
         state = replace(start.state, isv=isv_at_start(plan, start.state.isv, start.steps, start.state.counters.updates))
+        if self._environment:
+            self._guests = self._held.enter_context(closing(Guests(self._environment, plan, start.steps)))
+            with devices.compiling(self._shapes):
+                for index in range(plan.actors):
+                    self._guests.link_to(Guest(index, generation=0))
         backend = choice.make(self._shapes, state, integer_seed(settings.seed, Stream.BATCHES))
         scaler = Scaler(plan.actor.page_format, state.scales, start.ranges, spaces) if len(state.scales) else None
         self._learner = Learner(backend, self._shapes, plan.pace, scaler)
@@ -100,7 +112,7 @@ class LearnerWorker:
         if pool_pages < plan.striping.capacity:
             rng = np.random.default_rng(seeds(plan.settings.seed, Stream.ROTATION, store.next_serial))
             self._rotation = Rotation(store, rng)
-        self._pieces = store.read(store.live[-pool_pages:])
+        self._pieces = store.read(store.live[-pool_pages:], or_older=plan.gpu_actors and not self._rotation)
 
     def fill_pool(self) -> bool:
         """Takes one more piece of whatever the shards hold, and gives False if there was none left."""
@@ -121,7 +133,12 @@ class LearnerWorker:
             page_steps=settings.page_steps,
             most_pages_per_env=most_pages_per_env(self._shapes, plan.actor.envs),
         )
-        self._schedule = Schedule(actors, self._store, self._learner, self._rotation, rules)
+        if plan.gpu_actors and not self._rotation:
+            piece = self._shapes.page_format.pages_per_piece
+            behind = WriteBehind(self._store, self._learner, piece, in_background=not plan.in_process)
+            self._behind = self._held.enter_context(closing(behind))
+        links = [self._link_to(actor) for actor in actors]
+        self._schedule = Schedule(links, self._store, self._learner, self._rotation, rules, self._behind)
         self._schedule.history = copy.deepcopy(self._start.history)
 
     def close(self) -> None:
@@ -133,6 +150,8 @@ class LearnerWorker:
         schedule.advance(until_steps, seconds)
         if schedule.steps >= until_steps:
             schedule.deliver()
+        if self._guests and schedule.steps >= self._plan.settings.steps:
+            self._guests.retire()  # which frees their licences for the evaluator
         lost = dict(schedule.lost), dict(schedule.store.lost)
         episodes = self.episodes_after(gauges.logged_steps)
         return LearnerReport(self._publish(gauges), schedule.latest.snapshot, *lost, episodes)
@@ -148,9 +167,10 @@ class LearnerWorker:
         schedule, learner, store = self._schedule, self._learner, self._schedule.store
         if schedule.rotation:
             schedule.rotation.flush()
-        if filled := learner.filled_pages:
-            store.write_errors(learner.serials[:filled].copy(), learner.backend.errors(0, filled).result())
-        store.flush()
+        with self._whole_store():
+            if filled := learner.filled_pages:
+                store.write_errors(learner.serials[:filled].copy(), learner.backend.errors(0, filled).result())
+            store.flush()
         ranges = copy.deepcopy(learner.scaler.ranges) if learner.scaler else None
         return TrainingState(
             learner.backend.state(), learner.steps, copy.deepcopy(schedule.history), store.live, ranges
@@ -164,16 +184,24 @@ class LearnerWorker:
         self._schedule.refresh()
 
     def seat_actor(self, actor: int, link: Link) -> None:
-        self._schedule.seat(actor, link)
+        self._schedule.seat(actor, self._link_to(link))
 
     def seat_shard(self, shard: int, link: Link) -> None:
         """Takes on a new shard, and gives it its share of the pool's pages."""
         learner, store, piece = self._learner, self._schedule.store, self._shapes.page_format.pages_per_piece
-        store.replace(shard, link)
-        for first in range(0, learner.filled_pages, piece):
-            pages = learner.backend.pages(first, min(piece, learner.filled_pages - first))
-            pages["serial"] = learner.serials[first : first + len(pages)]
-            store.add(selected(pages, store.striping.shard_of(pages["serial"]) == shard))
+        with self._whole_store():
+            store.replace(shard, link)
+            for first in range(0, learner.filled_pages, piece):
+                pages = learner.backend.pages(first, min(piece, learner.filled_pages - first))
+                pages["serial"] = learner.serials[first : first + len(pages)]
+                store.add(selected(pages, store.striping.shard_of(pages["serial"]) == shard))
+
+    def _link_to(self, actor: Link) -> Link:
+        return self._guests.link_to(actor) if self._guests and isinstance(actor, Guest) else actor
+
+    def _whole_store(self) -> AbstractContextManager[None]:
+        """While this is held, the shards have been sent every page, and no other thread uses them."""
+        return self._behind.caught_up() if self._behind else nullcontext()
 
     def _publish(self, gauges: DriverGauges) -> Status:
         schedule, steps, page = self._schedule, self._schedule.steps, self._shapes.page_format.steps

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from distrib.actors.actor import ActorSpec
 from distrib.actors.evaluator import MOST_COPIES
 from distrib.cluster.base import Resources
-from distrib.envs.environment import Environment
+from distrib.envs.environment import Environment, Stepping
 from distrib.envs.probe import Timing
 from distrib.errors import DistribError
 from distrib.learner.backend import Shapes
@@ -26,7 +26,9 @@ MOST_ACTORS_PER_CPU = 8
 _LAG_SHARE = {False: 0.02, True: 0.005}  # of the step budget
 _ENVS_FOR_AN_ACTOR = {False: 8, True: 4}  # the fewest that are worth a process
 _FEWEST_ENVS = 16
-_MOST_ENVS_PER_ACTOR = {False: 256, True: 4096}  # by whether it runs on a GPU
+# By how they step. 64 Atari games keep 16 cores busy, and each takes a tenth of a second to make.
+_MOST_ENVS_PER_ACTOR = {"copies": 256, "vector": 4096, "threads": 64, "device": 4096}
+_WORK_FOR_A_GPU = 2**23  # multiplications in an actor's step, from which a trip to the GPU is faster than NumPy
 _UPDATES_FOR_A_CHUNK = {False: 32, True: 512}  # by GPU: enough to hide a chunk's transfer; more only adds lag
 _LONGEST_ROLLOUT = 8  # pages
 _FRESH_STEPS = 64
@@ -47,9 +49,9 @@ class Plan:
     striping: Striping
     wants_gpu: bool
     cpu_share: float  # of a CPU, that the learner and each actor reserve
-    gpu_actors: bool
-    gpu_share: float  # of a GPU, that each worker on one reserves
+    gpu_actors: bool  # whether the actors act on the GPU, and so live in the learner's process
     timing: Timing = field(default_factory=Timing)
+    in_process: bool = False
 
     @property
     def evaluation_copies(self) -> int:
@@ -146,20 +148,25 @@ def make_plan(
     settings: Settings,
     spaces: Spaces,
     resources: Resources,
-    can_act_on_gpu: bool = False,
+    stepping: Stepping | None = None,
     timing: Timing | None = None,
     in_process: bool = False,
 ) -> Plan:
-    """Sizes a run, or refuses one that cannot fit. `in_process`, it has the sizes and so the weights of one actor."""
+    """Sizes a run, or refuses one that cannot fit. `in_process`, it has the sizes and so the weights of one actor.
+
+    With no `stepping`, the actors stay on CPUs.
+    """
     if settings.device == "cuda" and resources.gpus < 1:
         raise DistribError("The device is 'cuda', but there is no free GPU. Use --device cpu, or run `distrib doctor`.")
     wants_gpu = settings.device != "cpu" and resources.gpus >= 1
-    gpu_actors, page = wants_gpu and can_act_on_gpu and settings.gpu_actors, settings.page_steps
+    page = settings.page_steps
     network, page_format = network_for(spaces, settings), PageFormat.of(spaces, page)
 
     # A CPU learner is slower than a few actors, and every further actor adds lag.
     has_box = any(network.ordered)
     envs_within_lag = int(_LAG_SHARE[has_box] * settings.steps / (ROLLOUTS_IN_FLIGHT * page * _LONGEST_ROLLOUT / 2))
+    work = (settings.envs_per_actor or max(envs_within_lag, _FEWEST_ENVS)) * network.work
+    gpu_actors = wants_gpu and _acts_on_gpu(settings, stepping, work, in_process)
     useful = 1 if gpu_actors else max(envs_within_lag, _FEWEST_ENVS) // _ENVS_FOR_AN_ACTOR[has_box] if wants_gpu else 4
     actors = 1 if in_process else settings.actors or max(1, min(int(resources.cpus) - 1, useful, 32))
     if actors > (most := int(resources.cpus * MOST_ACTORS_PER_CPU) - 1):
@@ -168,7 +175,7 @@ def make_plan(
             f"which is room for {max(most, 0):,}."
         )
     worthwhile = int(_UPDATES_FOR_A_CHUNK[wants_gpu] * settings.batch / settings.replay_ratio / page)
-    most_envs = min(worthwhile, _MOST_ENVS_PER_ACTOR[gpu_actors])
+    most_envs = min(worthwhile, _MOST_ENVS_PER_ACTOR[stepping if gpu_actors and stepping else "copies"])
     envs = settings.envs_per_actor or max(math.ceil(_FEWEST_ENVS / actors), min(envs_within_lag // actors, most_envs))
 
     fewest = _fewest_pages(envs)
@@ -182,15 +189,26 @@ def make_plan(
     shards = settings.shards or min(resources.nodes, _MOST_DEFAULT_SHARDS)
     striping = Striping(rows // page, shards, stripe=max(1, min(envs, rows // page // shards)))
     actor = ActorSpec(spaces, network, page_format, envs, actors, settings.policy_share * network.has_policy_head)
-    cpu_share, gpu_share = _share(resources.cpus, actors + 1), _share(resources.gpus, actors + 1) if gpu_actors else 1
+    cpu_share = _share(resources.cpus, actors + 1)
     settings = settings.model_copy(update={"hidden": network.hidden})
-    plan = Plan(settings, actor, actors, striping, wants_gpu, cpu_share, gpu_actors, gpu_share, timing or Timing())
+    plan = Plan(settings, actor, actors, striping, wants_gpu, cpu_share, gpu_actors, timing or Timing(), in_process)
     _check_memory(plan, resources)
     return plan
 
 
+def _acts_on_gpu(settings: Settings, stepping: Stepping | None, work: int, in_process: bool) -> bool:
+    """Whether one actor on the GPU beats those on CPUs. `work` is the multiplications in a step of all environments."""
+    if stepping is None or not settings.gpu_actors:
+        return False
+    if stepping == "device":
+        return True
+    if stepping == "copies":  # several actors step theirs side by side, which the GPU's one actor cannot
+        return (in_process or settings.actors == 1) and work >= _WORK_FOR_A_GPU
+    return (settings.actors or 1) == 1 and (stepping == "threads" or work >= _WORK_FOR_A_GPU)
+
+
 def _share(available: float, processes: int) -> float:
-    """What each process reserves. It is rounded down to a power of two, so that the shares fill whole CPUs or GPUs."""
+    """What each process reserves. It is rounded down to a power of two, so that the shares fill whole CPUs."""
     return min(1, 2 ** math.floor(math.log2(available / processes)))
 
 

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +19,11 @@ from distrib.isv import at
 from distrib.learner.backend import Reading
 from distrib.learner.learner import Learner
 from distrib.pending import Call, Done, Link, Pending, WorkerLost, WorkerSilent, first_ready
-from distrib.replay.pages import Chunk, joined
+from distrib.replay.pages import Chunk, DeviceChunk, joined
 from distrib.replay.rotation import Rotation
 from distrib.replay.store import Store
 from distrib.run.plan import ROLLOUTS_IN_FLIGHT
+from distrib.run.write_behind import WriteBehind
 from distrib.storage.episode_log import thinned
 from distrib.storage.running_totals import RunningTotals
 
@@ -54,7 +56,13 @@ class _Seat:
 
 class Schedule:
     def __init__(
-        self, actors: Sequence[Link], store: Store, learner: Learner, rotation: Rotation | None, rules: Rules
+        self,
+        actors: Sequence[Link],
+        store: Store,
+        learner: Learner,
+        rotation: Rotation | None,
+        rules: Rules,
+        behind: WriteBehind | None = None,
     ) -> None:
         self.store, self.learner, self.rotation = store, learner, rotation
         self.history = RunningTotals()
@@ -63,6 +71,7 @@ class Schedule:
         self.latest: Reading = learner.backend.read().result()
         self.steps = learner.steps  # whose updates have all been asked for
         self._rules = rules
+        self._behind = behind
         self._paying: int | None = None  # the actor whose chunk still has updates to run
         self._seats = [_Seat(link) for link in actors]
         self._turns = deque(range(len(actors)))
@@ -140,18 +149,23 @@ class Schedule:
 
     def _take(self, actor: int) -> None:
         seat, learner = self._seats[actor], self.learner
-        rollout: Pending[Chunk] = seat.rollouts.popleft()[0]
+        rollout: Pending[Any] = seat.rollouts.popleft()[0]
         seat.awaited_since = time.monotonic()
         with self._timed("transfer"):
             try:
-                chunk = rollout.result()
+                chunk: Chunk | DeviceChunk = rollout.result()
             except WorkerLost as loss:
                 self.lost[actor] = loss
                 return
-            if chunk.behaviour.steps > (room := self._rules.total_steps - learner.steps):
-                chunk = _trimmed(chunk, room)
-                rollout = Done(chunk)
-            self._admit(rollout)
+            is_too_long = chunk.behaviour.steps > (room := self._rules.total_steps - learner.steps)
+            if isinstance(chunk, DeviceChunk) and self._behind and not is_too_long:
+                self._behind.admit(chunk.pages)
+            elif isinstance(chunk, DeviceChunk) or is_too_long:
+                chunk = chunk.on_host() if isinstance(chunk, DeviceChunk) else chunk
+                chunk = _trimmed(chunk, room) if is_too_long else chunk
+                self._admit(Done(chunk))
+            else:
+                self._admit(rollout)
         if len(chunk.episodes):
             self.unlogged.append(thinned(chunk.episodes, self.history.episodes).later_by(learner.steps))
         learner.pay(chunk.behaviour)
@@ -169,6 +183,9 @@ class Schedule:
         self.deliver(_READINGS_IN_FLIGHT)
 
     def _admit(self, rollout: Pending[Chunk]) -> None:
+        if self._behind:
+            self._behind.admit(rollout.result().pages)
+            return
         new, serials = rollout.result().pages, self.store.add_chunk(rollout)
         if self.rotation is None:
             self.learner.insert(new, serials, len(new))

@@ -200,7 +200,7 @@ class Session:
                 self.settings,
                 environment.spaces,
                 resources,
-                can_act_on_gpu=bool(environment.on_gpu),
+                stepping=environment.stepping if self.actor_class is Actor else None,
                 timing=environment.timing,
                 in_process=cluster.in_process,
             )

@@ -7,13 +7,13 @@ from typing import Any, Literal, get_args
 
 from distrib.actors.actor import Actor
 from distrib.actors.evaluator import Evaluator
-from distrib.actors.gpu_actor import GpuActor
 from distrib.cluster.base import Cluster, Placement, Worker
 from distrib.envs.environment import Environment
 from distrib.errors import DistribError, WorkerFailed
 from distrib.monitoring.display import Reminder
 from distrib.pending import Call, WorkerLost, WorkerRaised, WorkerSilent, first_ready
 from distrib.replay.shard import Shard
+from distrib.run.guests import Guest
 from distrib.run.learner_worker import LearnerWorker
 from distrib.run.plan import ROLLOUTS_IN_FLIGHT, Plan, evaluation_copies
 from distrib.run.seeds import Stream, seeds
@@ -151,8 +151,9 @@ class Workers:
                 slot.worker.kill()
 
     def dismiss(self) -> None:
-        """A learner's process would take its port with it, but in the caller's process the port must be closed."""
-        closed: tuple[Role, ...] = (*_WITH_ENVIRONMENTS, "learner") if self._cluster.in_process else _WITH_ENVIRONMENTS
+        """A learner is closed if it holds environments, or if it has no process that would take its port with it."""
+        is_closed = self._cluster.in_process or self._plan.gpu_actors
+        closed: tuple[Role, ...] = (*_WITH_ENVIRONMENTS, "learner") if is_closed else _WITH_ENVIRONMENTS
         try:
             self.retire(*closed)
         finally:
@@ -182,19 +183,21 @@ class Workers:
         plan, spec, settings = self._plan, self._plan.actor, self._plan.settings
         # A replacement reserves no CPU, because the node that was lost may have taken the last free one with it.
         cpus = plan.cpu_share if generation == 0 else 0
-        on_gpu = Placement(gpus=plan.gpu_share)
         kind: type
         arguments: tuple[Any, ...]
         match role:
+            case "actor" if plan.gpu_actors:
+                return Guest(index, generation)
             case "actor":
-                kind = GpuActor if plan.gpu_actors else self._actor_class
+                kind = self._actor_class
                 seed = seeds(settings.seed, Stream.ACTORS, index, self._start_steps, generation)
                 arguments = self._environment, spec, index, seed
-                placement = on_gpu if plan.gpu_actors else Placement(cpus, node="spread")
+                placement = Placement(cpus, node="spread")
             case "shard":
                 kind, arguments, placement = Shard, (index, plan.striping, spec.page_format), Placement(node=index)
             case "learner":
-                kind, arguments, placement = LearnerWorker, (), on_gpu if plan.wants_gpu else Placement(cpus)
+                kind, placement = LearnerWorker, Placement(gpus=1) if plan.wants_gpu else Placement(cpus)
+                arguments = (self._environment,) if plan.gpu_actors else ()
             case "evaluator":
                 kind, placement = Evaluator, Placement()
                 arguments = self._eval_environment, self._eval_copies, settings.eval_max_steps

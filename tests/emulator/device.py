@@ -101,6 +101,10 @@ class EmulatedDevice:
         assert self._recording is None
         ctypes.memmove(to, source, size)
 
+    def copy_rows(self, to, source, size, stride, count):
+        for row in range(count):
+            self.copy(to + row * size, source + row * stride, size)
+
     def mark(self, lane="main"):
         return SimpleNamespace(done=True, synchronize=lambda: None, follows=self._before[lane])
 

@@ -7,6 +7,7 @@ import pytest
 
 from distrib import DistribError, Settings
 from distrib.actors.actor import Actor, ActorSpec
+from distrib.actors.tally import Tally
 from distrib.isv import at
 from distrib.learner.cpu.hashing import random_bits
 from distrib.learner.cuda import transfers
@@ -24,9 +25,7 @@ from distrib.model.gates import allowed_actions
 from distrib.model.snapshot import Snapshot
 from distrib.replay.pages import PageFormat, raw
 from distrib.run.networks import network_for
-from distrib.run.plan import make_plan
 from tests.builders import make_shapes, make_state
-from tests.local_run import LAPTOP
 from tests.market.made_up import tape_of
 from tests.market.samples import SAMPLES, needs_samples
 
@@ -51,12 +50,15 @@ class Rig:
         self.network = network_for(spaces, Settings(**{"hidden": (32, 32), "atoms": 11, **settings}))
         self.spec = ActorSpec(spaces, self.network, PageFormat.of(spaces, 16), envs)
         self.rollouts = DeviceRollouts(
-            device, self.tape, terms, episode_steps, self.spec, 0, np.random.SeedSequence(seed)
+            self.tape, terms, episode_steps, device, self.spec, 0, np.random.SeedSequence(seed)
         )
 
     def snapshot(self, **slots):
         state = make_state(replace(make_shapes(), network=self.network), **slots)
         return Snapshot(state.weights, state.isv, self.spec.spaces.first_scales())
+
+    def rollout(self, snapshot, pages_per_env):
+        return self.rollouts.rollout(snapshot, pages_per_env).on_host()
 
     def accounts(self):
         return transfers.read(self.device, int(self.rollouts.accounts), source.ACCOUNT, self.spec.envs)
@@ -74,21 +76,25 @@ def play_both(rig, rounds, pages_per_env, tick):
     twin, start = Simulator(rig.tape, rig.terms, rig.episode_steps, envs), rig.accounts()
     twin.decision[:], twin.steps_left[:] = start["decision"], start["steps_left"]
     resetting, clock, partial, (earned, twin_earned) = np.zeros(envs, bool), 0, 0, np.zeros(2)
-    rollouts.load(rig.snapshot())
+    tally = Tally(envs)
+    rollouts.load(snapshot := rig.snapshot())
     rollouts.graph(pages_per_env)
     for _ in range(rounds):
         script = rig.spec.page_format.blank(pages_per_env * envs)
         script["actions"] = rng.integers(spaces.actions, size=(len(script), 8)).repeat(2, axis=1)
-        transfers.write(rig.device, int(rollouts.pages), script)
+        transfers.write(rig.device, rollouts.pages.address, script)
         rollouts.enqueue(pages_per_env, choosing=False)
-        chunk, rows, closed = rollouts.chunk(pages_per_env), [], 0
+        chunk, rows, closed = rollouts.chunk().on_host(), [], 0
         for actions in by_step(script, "actions", envs):
             seen = twin.observe(), rig.tape.labels[twin.decision], ~resetting
             rewards, ended, closes = twin.step(actions - float(spaces.actions // 2), ~resetting)
+            tally.step(~resetting, rewards, ended, ended, snapshot.isv[at.gamma])
             twin_earned, closed = twin_earned + twin.equity[ended].sum(), closed + closes.sum()
             partial += np.count_nonzero(twin.position % rig.terms.lot_size)
             if resetting.any():
-                bits = random_bits(int(rollouts.seed), clock, envs * (spaces.actions + 1))[2].reshape(envs, -1)[:, -1]
+                bits = random_bits(int(rollouts.chooser.seed), clock, envs * (spaces.actions + 1))[2].reshape(envs, -1)[
+                    :, -1
+                ]
                 twin.begin(resetting, ((bits >> 32) * len(rig.tape) >> 32).astype(np.intp)[resetting])
             rows.append((*seen, rewards, ended))
             resetting, clock = ended, clock + 1
@@ -107,6 +113,14 @@ def play_both(rig, rounds, pages_per_env, tick):
         behaviour = chunk.behaviour
         assert (behaviour.steps, behaviour.episodes, behaviour.closed_trades) == (valid.sum(), ended.sum(), closed)
         earned += behaviour.episode_returns
+        for name, expected in vars(tally.take()).items():
+            if name.startswith(("episode", "early", "return")):
+                assert getattr(behaviour, name) == pytest.approx(expected, rel=1e-4, abs=1e-3 * tick), name
+        episodes = tally.take_episodes(int(behaviour.steps))
+        np.testing.assert_array_equal(
+            [chunk.episodes.steps, chunk.episodes.lengths], [episodes.steps, episodes.lengths]
+        )
+        np.testing.assert_allclose(chunk.episodes.returns, episodes.returns, rtol=1e-5, atol=1e-3 * tick)
     gap = abs(earned - twin_earned) + np.abs(rig.accounts()["equity"] - twin.equity).sum()
     assert gap < 0.01 * tick * rig.terms.lot_size * rig.terms.multiplier
     assert twin_earned != 0
@@ -146,7 +160,7 @@ def test_it_matches_the_simulator_on_the_real_series(device, name, given, tick):
 def test_gates_greedy_actions_and_log_probabilities_are_those_of_numpy(device, size):
     rig = Rig(device, **size)
     snapshot = rig.snapshot(**GATES, kappa=0, random_share=0)
-    pages, network = rig.rollouts.rollout(snapshot, 2).pages, rig.network
+    pages, network = rig.rollout(snapshot, 2).pages, rig.network
     inputs, actions = pages["observations"][:, :16].reshape(-1, network.inputs), pages["actions"].ravel()
     outputs, each = (
         network.forward(network.parameters(snapshot.weights), snapshot.scales.apply(inputs)),
@@ -174,7 +188,7 @@ def test_action_frequencies_and_the_sums_match_a_cpu_actor(device):
     rig = Rig(device)
     snapshot = rig.snapshot(**GATES, kappa=0.3, random_share=0.3, random_hold=5)
     cpu = Actor(rig.environment, replace(rig.spec, envs=1000), 0, np.random.SeedSequence(1))
-    got = rig.rollouts.rollout(snapshot, 24 if device.name.startswith("an emulated") else 96)
+    got = rig.rollout(snapshot, 24 if device.name.startswith("an emulated") else 96)
     expected = cpu.rollout(snapshot, 24)
 
     def shares(chunk):
@@ -194,11 +208,11 @@ def test_action_frequencies_and_the_sums_match_a_cpu_actor(device):
 
 def test_the_seed_decides_the_pages_and_new_thresholds_need_no_new_graph(device):
     first, again, other = (Rig(device, seed=seed) for seed in (1, 1, 2))
-    pages = [raw(rig.rollouts.rollout(rig.snapshot(), 1).pages).tobytes() for rig in (first, again, other)]
+    pages = [raw(rig.rollout(rig.snapshot(), 1).pages).tobytes() for rig in (first, again, other)]
     assert pages[0] == pages[1] != pages[2]
     graph = first.rollouts.graph(1)
-    assert not first.rollouts.rollout(first.snapshot(), 1).pages["gated"].any()
-    assert first.rollouts.rollout(first.snapshot(**GATES), 1).pages["gated"].any()
+    assert not first.rollout(first.snapshot(), 1).pages["gated"].any()
+    assert first.rollout(first.snapshot(**GATES), 1).pages["gated"].any()
     assert first.rollouts.graph(1) is graph
 
 
@@ -206,14 +220,3 @@ def test_books_that_do_not_fit_are_refused_with_what_to_do(device, monkeypatch):
     monkeypatch.setattr(device, "free_bytes", lambda: 100_000)
     with pytest.raises(DistribError, match=r"The books take .* GB, and the GPU has .* gpu_actors=false"):
         Rig(device)
-
-
-@pytest.mark.parametrize(
-    ("gpus", "settings", "expected"),
-    [(1, {}, (True, 1, 0.5)), (2, {}, (True, 1, 1)), (1, {"gpu_actors": False}, (False, 7, 1)), (0, {}, (False, 4, 1))],
-)
-def test_the_actor_shares_the_learner_s_gpu_or_takes_its_own(gpus, settings, expected):
-    tape = tape_with_gaps()
-    spaces = market_environment("test", tape, tape, THIN, 50).spaces
-    plan = make_plan(Settings(steps=10**7, **settings), spaces, replace(LAPTOP, gpus=gpus), can_act_on_gpu=True)
-    assert (plan.gpu_actors, plan.actors, plan.gpu_share) == expected

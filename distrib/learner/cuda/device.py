@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import cupy
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from distrib.errors import DistribError
 
-Lane = Literal["main", "priorities", "control", "copies"]
+Lane = Literal["main", "priorities", "control", "copies", "downloads"]
 
 _DEFAULT_SHARED_BYTES = 32 * 1024  # safely under what a kernel gets without asking
 
@@ -22,12 +22,13 @@ class Memory:
 
 
 class Device:
-    def __init__(self) -> None:
+    def __init__(self, is_urgent: bool = False) -> None:
+        """Each instance has streams of its own. An urgent one has only the main lane, whose kernels jump the queue."""
         try:
             properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
-            self._streams = {
-                lane: cupy.cuda.Stream(non_blocking=True) for lane in ("main", "priorities", "control", "copies")
-            }
+            priority = {"priority": -1} if is_urgent else {}
+            lanes = ("main",) if is_urgent else get_args(Lane)
+            self._streams = {lane: cupy.cuda.Stream(non_blocking=True, **priority) for lane in lanes}
             cupy.cuda.nvrtc.getVersion()
         except RuntimeError as error:
             raise DistribError(f"CUDA is not usable: {str(error).splitlines()[0]}") from None
@@ -77,6 +78,11 @@ class Device:
 
     def copy(self, to: int, source: int, size: int, lane: Lane = "main") -> None:
         cupy.cuda.runtime.memcpyAsync(to, source, size, cupy.cuda.runtime.memcpyDefault, self._streams[lane].ptr)
+
+    def copy_rows(self, to: int, source: int, size: int, stride: int, count: int) -> None:
+        """Copies `count` runs of `size` bytes, which lie `stride` apart, to consecutive places."""
+        runtime = cupy.cuda.runtime
+        runtime.memcpy2DAsync(to, size, source, stride, size, count, runtime.memcpyDefault, self._streams["main"].ptr)
 
     def mark(self, lane: Lane = "main") -> Any:
         """An event after all that is queued on a lane. It has `done` and `synchronize()`."""

@@ -1,7 +1,6 @@
 """The device's buffers, and the launch of each kernel over them."""
 
 import itertools
-from dataclasses import astuple
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from distrib.learner.cuda import records, transfers
 from distrib.learner.cuda.layout import CONTROL_THREADS, FANOUT, THREADS, Layout
 from distrib.learner.cuda.records import value
 from distrib.learner.cuda.source import OPTIONS, source
+from distrib.model.convolution import Convolution, Convolutions
 from distrib.replay.pages import NO_ERROR, Behaviour
 
 if TYPE_CHECKING:
@@ -37,6 +37,17 @@ _KERNELS = (
 )
 _IMAGE_KERNELS = ("stage_images", "convolve", "spread_deltas", "convolution_gradients")
 _WARP_ROWS, _SLICE_COLUMNS = 16, 64  # as in convolutions.cu
+
+
+def image_threads(convolutions: Convolutions, layout: Layout, images: int) -> int:
+    """The threads that `stage_images` needs."""
+    height, width, _ = convolutions.layers[0].input_shape
+    return images * height * width * int(layout.convolutions[0]["channels"]) // 8
+
+
+def convolve_warps(layer: Convolution, images: int) -> int:
+    """The warps that one pass of `convolve` needs."""
+    return -(-images * layer.height * layer.width // _WARP_ROWS)
 
 
 class Stages:
@@ -122,7 +133,7 @@ class Stages:
         self._rebuild(self.inserted_groups, 2 * count, self.isv + np.uint64(4 * isv.at.per_alpha), "main")
 
     def post(self, behaviour: Behaviour) -> None:
-        self._launch("post_behaviour", 1, 1, value(records.BEHAVIOUR, *astuple(behaviour)), self.mailbox)
+        self._launch("post_behaviour", 1, 1, value(records.BEHAVIOUR, *vars(behaviour).values()), self.mailbox)
 
     def pack(self) -> None:
         self._launch(
@@ -158,13 +169,11 @@ class Stages:
         convolutions = self._shapes.network.convolutions
         if not convolutions:
             return
-        height, width, _ = convolutions.layers[0].input_shape
-        threads = 2 * batch * height * width * int(self.layout.convolutions[0]["channels"]) // 8
+        threads = image_threads(convolutions, self.layout, 2 * batch)
         self._launch("stage_images", -(-threads // THREADS), THREADS, self.pool, self.scales, self.batch, self.images)
         arguments = self.online, self.target, self.input_scales, self.images, self.inputs
         for depth, layer in enumerate(convolutions.layers):
-            warps = -(-batch * layer.height * layer.width // _WARP_ROWS)
-            self._launch_warps("convolve", 3 * warps, np.int32(depth), *arguments)
+            self._launch_warps("convolve", 3 * convolve_warps(layer, batch), np.int32(depth), *arguments)
 
     def forward(self) -> None:
         tiles = self.layout.forward_row_tiles

@@ -31,6 +31,29 @@ def read(device: "Device", address: int, dtype: Any, count: int) -> NDArray[Any]
     return array
 
 
+class Paired:
+    """An array in pinned memory, and its counterpart on the device. Both start as zeros."""
+
+    def __init__(self, device: "Device", dtype: Any, count: int) -> None:
+        self._device = device
+        pinned = device.pinned(np.dtype(dtype).itemsize * count)
+        pinned[:] = 0
+        self.host: NDArray[Any] = pinned.view(dtype)
+        self._host_address = pinned.ctypes.data
+        self._memory = device.allocate(pinned.size)
+        self.address = np.uint64(self._memory.address)
+
+    def send(self, count: int | None = None) -> None:
+        """Queues an upload of the first elements. `host` must not change until the device has been waited for."""
+        self._device.copy(self._memory.address, self._host_address, self.host[:count].nbytes)
+
+    def fetched(self, count: int | None = None) -> NDArray[Any]:
+        """Waits for all that is queued, and gives the first elements of `host` as a copy of the device's."""
+        self._device.copy(self._host_address, self._memory.address, self.host[:count].nbytes)
+        self._device.mark().synchronize()
+        return self.host[:count]
+
+
 class Inbox:
     """Uploads on a stream of their own, so that pages travel while updates run."""
 

@@ -9,8 +9,9 @@ next batch is drawn after this update's priorities and knobs are written. With a
 come before `forward`, and their gradients after `backward`.
 """
 
+from collections.abc import Callable
 from dataclasses import astuple
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,7 +24,7 @@ from distrib.learner.cuda.transfers import Bytes, Inbox, Outbox
 from distrib.model.scales import Scales
 from distrib.model.snapshot import Snapshot
 from distrib.pending import Done, Pending
-from distrib.replay.pages import Behaviour, Pages, raw
+from distrib.replay.pages import Behaviour, DevicePages, Pages, raw
 
 if TYPE_CHECKING:
     from distrib.learner.cuda.device import Device
@@ -57,6 +58,7 @@ class CudaBackend:
         self._inbox = Inbox(device, self._piece * (page_format.dtype.itemsize + records.PLACE.itemsize))
         self._readings = Outbox(device, records.COUNTERS.itemsize + 4 * (isv.SIZE + shapes.network.size))
         self._evictions = Outbox(device, 4 * min(shapes.pool_rows, _MOST_ERRORS_IN_FLIGHT))
+        self._inserted = self._copied_out = device.mark()
         self.restore(state)
         self._graphs = {size: device.capture(partial(self._enqueue, size)) for size in GRAPH_SIZES}
 
@@ -88,13 +90,46 @@ class CudaBackend:
             for _ in range(times):
                 replay()
 
-    def insert(self, pages: Pages, placement: Placement) -> None:
-        places = np.stack([placement.slots, placement.fresh_slots], axis=1, dtype=np.int32)
+    def insert(self, pages: Pages | DevicePages, placement: Placement) -> None:
+        self._device.wait("main", self._copied_out)
+        places = np.stack([placement.slots, placement.fresh_slots], axis=1, dtype=np.int32).view(np.uint8)
+        page_bytes, place_bytes = self._shapes.page_format.dtype.itemsize, records.PLACE.itemsize
         filled = placement.filled_pages, placement.filled_fresh_pages
-        for first in range(0, len(pages), self._piece):
-            piece = pages[first : first + self._piece]
-            with self._inbox.sent(raw(piece), places[first : first + len(piece)].view(np.uint8)) as address:
-                self.stages.insert(address, address + piece.nbytes, len(piece), placement.new_pages - first, filled)
+        at_once = self._piece if isinstance(pages, np.ndarray) else self._piece * page_bytes // place_bytes
+        for start in range(0, len(pages), at_once):  # as many as the inbox holds, or as many of their places
+            some = slice(start, start + at_once)
+            uploaded = [raw(pages[some])] if isinstance(pages, np.ndarray) else []
+            with self._inbox.sent(*uploaded, places[some]) as address:
+                places_at = address + sum(part.nbytes for part in uploaded)
+                pages_at = address if isinstance(pages, np.ndarray) else pages.address + start * page_bytes
+                for first in range(0, len(places[some]), self._piece):
+                    count = min(self._piece, len(places[some]) - first)
+                    addresses = pages_at + first * page_bytes, places_at + first * place_bytes
+                    self.stages.insert(*addresses, count, placement.new_pages - start - first, filled)
+        self._inserted = self._device.mark()
+        if not isinstance(pages, np.ndarray):
+            pages.keep_until(self._inserted)
+
+    def copy_out(self, first_slot: int, count: int) -> Callable[[], Pages]:
+        """Starts copying up to a piece of the pool's pages, as `insert` left them, beside the updates.
+
+        Gives a function that waits for them. They hold until the next call, and another thread may do all this.
+        """
+        device, dtype = self._device, self._shapes.page_format.dtype
+        pages = self._outgoing[: count * dtype.itemsize].view(dtype)
+        device.wait("downloads", self._inserted)
+        device.copy(pages.ctypes.data, int(self.stages.pages) + first_slot * dtype.itemsize, pages.nbytes, "downloads")
+        arrived = self._copied_out = device.mark("downloads")
+
+        def result() -> Pages:
+            arrived.synchronize()
+            return pages
+
+        return result
+
+    @cached_property
+    def _outgoing(self) -> Bytes:
+        return self._device.pinned(self._piece * self._shapes.page_format.dtype.itemsize)
 
     def rescale(self, scales: Scales) -> None:
         self._scales = scales

@@ -9,160 +9,125 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distrib import isv
 from distrib.actors.actor import ActorSpec
-from distrib.actors.wandering import start_chances
+from distrib.actors.gpu.chooser import Chooser, Weights
+from distrib.actors.gpu.program import Program
+from distrib.episodes import Episodes
 from distrib.errors import DistribError
-from distrib.learner.backend import Shapes
-from distrib.learner.cuda import records, transfers
-from distrib.learner.cuda.layout import THREADS, Layout
+from distrib.learner.cuda import transfers
+from distrib.learner.cuda.device_pages import PageBuffer
 from distrib.learner.cuda.records import value
-from distrib.learner.cuda.source import OPTIONS
+from distrib.learner.cuda.transfers import Paired
 from distrib.market.device import source
 from distrib.market.settings import Terms
 from distrib.market.tape import Tape
 from distrib.model.snapshot import Snapshot
-from distrib.replay.pages import Behaviour, Chunk, Pages
+from distrib.replay.pages import Behaviour, DeviceChunk
 
 if TYPE_CHECKING:
     from distrib.learner.cuda.device import Device
-
-_SMALL_BLOCK = 128
 
 
 class DeviceRollouts:
     def __init__(
         self,
-        device: "Device",
         tape: Tape,
         terms: Terms,
         episode_steps: int,
+        device: "Device",
         spec: ActorSpec,
         index: int,
         seed: np.random.SeedSequence,
     ) -> None:
-        self._device = device
         self._spec = spec
-        self._index = index
-        self._memories: list[Any] = []
+        self._by_policy = spec.by_policy(index)
+        self._program = program = Program(device, spec, partial(source.source, levels=tape.prices.shape[2]))
         self.tape = self._upload_tape(tape)
-        network = spec.network
-        new = self._upload
         self.terms = value(
             source.TERMS, terms.lot_size, terms.multiplier, terms.fee_bps, terms.fee_per_lot, episode_steps
         )
-        shapes = Shapes(network, spec.page_format, spec.envs, pool_pages=0, fresh_pages=0)
-        self._layout = layout = Layout(shapes)
-        find = device.compile(source.source(shapes, layout, tape.prices.shape[2]), OPTIONS)
-        self._kernels = {name: find(name) for name in ("pack", "begin_rollout", "observe", "choose", "trade")}
 
         # The first episodes start part of the way through, or all would end together for ever.
         rng = np.random.default_rng(seed)
         accounts = np.zeros(spec.envs, source.ACCOUNT)
         accounts["decision"] = rng.integers(len(tape), size=spec.envs)
         accounts["steps_left"] = rng.integers(1, episode_steps, spec.envs, endpoint=True)
-        self.seed = np.uint64(rng.integers(2**63))
-        self.accounts = new(accounts)
-        self.players = new(np.zeros(layout.rows, source.PLAYER))
-        self.sums = new(np.zeros(spec.envs, source.SUMS))
-        self._tiles = new(layout.tiles)
-        self._encoding = new(part.scaling) if (part := spec.spaces.parts[0]).centres else np.uint64(0)
-
-        # A snapshot arrives in one copy: the weights, the ISV, the scales, and each environment's chance of a random
-        # action.
-        self._weights = new(np.zeros(network.size + isv.SIZE + 2 * network.inputs + layout.rows, np.float32))
-        self._isv = self._weights + np.uint64(4 * network.size)
-        self._scales = self._isv + np.uint64(4 * isv.SIZE)
-        self._start_chances = self._scales + np.uint64(8 * network.inputs)
-        halves, vectors = np.zeros(layout.weights.size, np.float16), np.zeros(layout.vectors.size, np.float32)
-        self._network, self._spare = (value(records.PACKED, new(halves), new(vectors)) for _ in range(2))
-        self._spare_transposed = new(halves)  # `pack` also writes copies that only a learner reads
-        self._inputs, self._input_scales = (
-            new(np.zeros(layout.inputs.size, np.float16)),
-            new(np.ones(layout.rows, np.float32)),
-        )
-        self._logits = new(np.zeros(1 if layout.logits_fit_shared else layout.rows * layout.output_columns, np.float32))
-        self._room = 0  # pages for each environment
+        self.accounts = program.upload(accounts)
+        self._weights = Weights(program)
+        self.chooser = Chooser(program, self._weights, index, int(rng.integers(2**63)))
+        self._encoding = program.upload(part.scaling) if (part := spec.spaces.parts[0]).centres else np.uint64(0)
+        self.pages = PageBuffer(device, spec.page_format)
         self._graphs: dict[int, Callable[[], None]] = {}
 
-    def rollout(self, snapshot: Snapshot, pages_per_env: int) -> Chunk:
+    def rollout(self, snapshot: Snapshot, pages_per_env: int) -> DeviceChunk:
+        """The chunk's pages hold until the next call."""
         self.load(snapshot)
         self.graph(pages_per_env)()
-        return self.chunk(pages_per_env)
+        return self.chunk()
+
+    def close(self) -> None:
+        """Does nothing: the accounts hold only memory, which is freed with them."""
 
     def load(self, snapshot: Snapshot) -> None:
-        chances = np.broadcast_to(start_chances(self._spec.rungs(self._index), snapshot.isv), self._spec.envs)
-        scales = snapshot.scales.pairs(self._spec.network.inputs).ravel()
-        floats = np.concatenate([snapshot.weights, snapshot.isv, scales, chances], dtype=np.float32)
-        transfers.write(self._device, int(self._weights), floats)
-        masters = value(records.MASTERS, *[self._weights] * 4)
-        arguments = self._tiles, masters, self._network, self._spare, self._spare_transposed
-        self._launch("pack", len(self._layout.tiles), THREADS, *arguments)
+        self._weights.load(snapshot)
+        self.chooser.load(snapshot)
 
     def graph(self, pages_per_env: int) -> Callable[[], None]:
-        """Returns the CUDA graph of a rollout, captured once for each length.
+        """Makes room for a rollout, and returns its CUDA graph, captured once for each length.
 
         No argument changes between replays: steps and thresholds are in device memory.
         """
-        if pages_per_env > self._room:
-            blank = self._spec.page_format.blank((pages_per_env + 1) * self._spec.envs)
-            blank["by_policy"] = np.tile(self._spec.by_policy(self._index), pages_per_env + 1)
-            self._room = pages_per_env
+        device, envs, page_format = self._program.device, self._spec.envs, self._spec.page_format
+        if self.pages.begin(pages_per_env * envs, spare=envs):
+            blank = page_format.blank((pages_per_env + 1) * envs)
+            blank["by_policy"] = np.tile(self._by_policy, pages_per_env + 1)
+            transfers.write(device, self.pages.address, blank)
+            self._endings = Paired(device, source.ENDING, pages_per_env * page_format.steps * envs)
             self._graphs = {}
-            self._buffer = self._device.allocate(blank.nbytes)
-            self.pages = np.uint64(self._buffer.address)
-            transfers.write(self._device, int(self.pages), blank)
+        self.pages.extend(np.tile(self._by_policy, pages_per_env))
         if pages_per_env not in self._graphs:
-            self._graphs[pages_per_env] = self._device.capture(partial(self.enqueue, pages_per_env))
+            self._graphs[pages_per_env] = device.capture(partial(self.enqueue, pages_per_env))
         return self._graphs[pages_per_env]
 
     def enqueue(self, pages_per_env: int, choosing: bool = True) -> None:
         """Launches the kernels of one rollout. Without `choosing`, it takes the actions already in the pages."""
-        envs = self._spec.envs
-        layout = self._layout
-        market = self.tape, self.terms
-        blocks = -(-envs // _SMALL_BLOCK)
-        tiles = layout.forward_row_tiles
-        staged = self._inputs, self._input_scales
-        written = self.players, self.sums, self.pages
+        envs, launch, chooser, weights = self._spec.envs, self._program.launch_threads, self.chooser, self._weights
+        market, pages = (self.tape, self.terms), np.uint64(self.pages.address)
+        observed = self._encoding, weights.scales, self.accounts, chooser.players, pages
+        traded = self.accounts, chooser.players, chooser.sums.address, pages, self._endings.address
 
         def observe() -> None:
-            arguments = *market, self._encoding, self._scales, self.accounts, self.players, self.pages, *staged
-            self._launch("observe", -(-32 * envs // _SMALL_BLOCK), _SMALL_BLOCK, *arguments)
+            launch("observe", 32 * envs, *market, *observed, chooser.inputs, chooser.input_scales)
 
-        self._launch("begin_rollout", blocks, _SMALL_BLOCK, self.players, self.sums)
+        launch("begin_rollout", envs, chooser.players, chooser.sums.address)
         observe()
         for _ in range(pages_per_env * self._spec.page_format.steps):
             if choosing:
-                read = self._network, *staged, self._isv, self._start_chances, self.seed, self._logits
-                self._launch(
-                    "choose", layout.rows // (16 * tiles), THREADS, *read, *written, shared=layout.shared_bytes(tiles)
-                )
-            self._launch("trade", blocks, _SMALL_BLOCK, *market, self._isv, self.seed, self.accounts, *written)
+                chooser.choose(pages)
+            launch("trade", envs, *market, weights.isv, chooser.seed, *traded)
             observe()
 
-    def chunk(self, pages_per_env: int) -> Chunk:
-        envs = self._spec.envs
-        dtype = self._spec.page_format.dtype
-        pages: Pages = transfers.read(self._device, int(self.pages), dtype, pages_per_env * envs)
-        sums = transfers.read(self._device, int(self.sums), source.SUMS, envs)
+    def chunk(self) -> DeviceChunk:
+        sums = self.chooser.sums.fetched()
         totals = {name: float(sums[name].sum()) for name in sums.dtype.names or ()}
         totals |= {"return_high": float(sums["return_high"].max()), "return_low": float(sums["return_low"].min())}
-        return Chunk(pages, Behaviour(**totals))
+        return DeviceChunk(self.pages, Behaviour(**totals), self._episodes())
+
+    def _episodes(self) -> Episodes:
+        envs = self._spec.envs
+        endings = self._endings.fetched(len(self.pages) * self._spec.page_format.steps)
+        notable = np.flatnonzero(endings["length"] != 0)
+        is_end = endings["length"][notable] > 0
+        ends, resets = notable[is_end], notable[~is_end]
+        rows = (ends // envs + 1) * envs  # of all environments, by the end of that step
+        returns, lengths = endings["total"][ends].astype(np.float64), endings["length"][ends].astype(np.int64)
+        return Episodes(rows - np.searchsorted(resets, rows), returns, lengths)
 
     def _upload_tape(self, tape: Tape) -> Any:
         arrays = [np.asarray(getattr(tape, name), dtype) for name, dtype in source.TAPE_ARRAYS.items()]
-        if (size := sum(array.nbytes for array in arrays)) > 0.9 * (free := self._device.free_bytes()):
+        if (size := sum(array.nbytes for array in arrays)) > 0.9 * (free := self._program.device.free_bytes()):
             raise DistribError(
                 f"The books take {size / 1e9:,.2f} GB, and the GPU has {free / 1e9:,.2f} GB free. "
                 "Decide less often, with 'every' or 'interval_ms', or set gpu_actors=false."
             )
-        return value(source.TAPE, *map(self._upload, arrays), len(tape))
-
-    def _upload(self, array: Any) -> np.uint64:
-        self._memories.append(memory := self._device.allocate(array.nbytes))
-        transfers.write(self._device, memory.address, array)
-        return np.uint64(memory.address)
-
-    def _launch(self, kernel: str, blocks: int, threads: int, *arguments: Any, shared: int = 0) -> None:
-        self._device.launch(self._kernels[kernel], blocks, threads, arguments, shared)
+        return value(source.TAPE, *map(self._program.upload, arrays), len(tape))

@@ -1,20 +1,5 @@
 // The accounts of simulator.py, a thread for each, and their observations. Money is in doubles, as it is there.
 
-// The page and the row in it that an environment has reached in this rollout.
-__device__ __forceinline__ Page& page_of(Page* pages, const Player& player, int env) {
-    return pages[player.row / PAGE_STEPS * BATCH + env];
-}
-__device__ __forceinline__ int step_of(const Player& player) { return player.row % PAGE_STEPS; }
-
-// Each environment has random numbers for every action, and one more set for itself.
-enum Stream { ATOM_LEVEL, GUMBEL, RANDOM_PICK };
-enum OwnStream { HOLD_START, HOLD_LENGTH, EPISODE_START };
-
-__device__ __forceinline__ unsigned long long bits_for(
-    unsigned long long seed, const Player& player, int env, int action, int stream) {
-    return random_bits(seed, player.clock, env * (ACTIONS + 1) + action, stream);
-}
-
 __device__ __forceinline__ double sign(double number) { return (number > 0) - (number < 0); }
 
 // Moves the position toward `wanted` on one book. Gives 1 if that closed a trade.
@@ -60,10 +45,10 @@ __device__ __forceinline__ int fill(
     return before != 0;
 }
 
-// Takes the action that is in the page, and completes its row.
+// Takes the action that is in the page, and completes its row. A player's `row` counts the steps of this rollout.
 extern "C" __global__ void trade(
     Tape tape, Terms terms, const float* isv, unsigned long long seed, Account* accounts, Player* players,
-    Sums* all_sums, Page* pages) {
+    Sums* all_sums, Page* pages, Ending* endings) {
     const int env = blockIdx.x * blockDim.x + threadIdx.x;
     if (env >= BATCH) return;
     Account account = accounts[env];
@@ -96,20 +81,22 @@ extern "C" __global__ void trade(
         account.decision += !closing;
         ended = closing || last;
 
-        player.length += 1;
-        player.discounted = isv[at::gamma] * player.discounted + reward;
+        account.early += reward * pow(double(isv[at::gamma]), 2.0 * account.length);
+        account.length += 1;
+        account.discounted = isv[at::gamma] * account.discounted + reward;
         sums.steps += 1;
         sums.market_steps += 1;
         sums.closed_trades += closed;
-        sums.return_high = fmax(sums.return_high, player.discounted);
-        sums.return_low = fmin(sums.return_low, player.discounted);
+        sums.return_high = fmax(sums.return_high, account.discounted);
+        sums.return_low = fmin(sums.return_low, account.discounted);
         if (ended) {
             sums.episodes += 1;
-            sums.episode_steps += player.length;
+            sums.episode_steps += account.length;
             sums.episode_returns += account.equity;
             sums.episode_squares += account.equity * account.equity;
-            player.length = 0;
-            player.discounted = 0;
+            sums.early_returns += account.early;
+            sums.early_squares += account.early * account.early;
+            sums.early_products += account.early * account.equity;
         }
     } else {
         account = {};
@@ -121,6 +108,8 @@ extern "C" __global__ void trade(
     page.valid[step] = valid;
     page.labels[step] = tape.labels[decision];
     accounts[env] = account;
+    endings[player.row * BATCH + env] = {float(account.rewarded), ended ? int(account.length) : valid ? 0 : -1};
+    player.ended = ended;
     player.resetting = ended;
     player.row += 1;
     player.clock += 1;

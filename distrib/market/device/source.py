@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from distrib.actors.gpu.source import choosing
 from distrib.learner.backend import Shapes
 from distrib.learner.cuda import source as learner
 from distrib.learner.cuda.layout import Layout
-from distrib.learner.cuda.records import like, pointer, record
+from distrib.learner.cuda.records import pointer, record
 from distrib.market.accounts import ACCOUNT_FEATURES, DUST
 from distrib.market.tape import BUY, NO_BOOK, SELL
 from distrib.model import gates
-from distrib.replay.pages import Behaviour
 
 TAPE_ARRAYS = {
     **dict.fromkeys(("mids", "next_mids", "marks", "prices", "sizes"), np.float64),
@@ -26,29 +26,12 @@ TERMS = record(
 ACCOUNT = record(
     **dict.fromkeys(("position", "entry_price", "cash", "fees", "equity", "unrealised", "best", "worst"), np.float64),
     rewarded=np.float64,  # the sum of the episode's rewards
-    **dict.fromkeys(("age", "since_fill", "decision", "steps_left"), np.int64),
+    discounted=np.float64,  # this and the next are as in actors/tally.py
+    early=np.float64,
+    **dict.fromkeys(("age", "since_fill", "decision", "steps_left", "length"), np.int64),
 )
-PLAYER = record(  # what outlasts an episode
-    clock=np.int64,  # steps ever taken, which with the seed decide every random number
-    discounted=np.float64,
-    **dict.fromkeys(("row", "length", "held", "hold_left"), np.int32),  # `row` counts the steps of this rollout
-    resetting=np.bool_,
-)
-SUMS = like(Behaviour, np.float64)
-
-_LEARNER_FILES = (
-    "lanes.cuh",
-    "argmax.cuh",
-    "product.cuh",
-    "scales.cuh",
-    "hashing.cuh",
-    "visits.cuh",
-    "priorities.cu",
-    "sample.cu",
-    "forward.cu",
-    "gradients.cu",
-    "adam.cu",
-)
+# Of one row: the episode's return, and its length if it ends there, or else 0, or -1 if the row is no step.
+ENDING = record(total=np.float32, length=np.int32)
 
 
 def source(shapes: Shapes, layout: Layout, levels: int) -> str:
@@ -56,14 +39,12 @@ def source(shapes: Shapes, layout: Layout, levels: int) -> str:
     integers = {"LEVELS": levels, "NO_BOOK": NO_BOOK, "BUY": BUY, "SELL": SELL}
     for name, bins in (("RISES", gates.RISES), ("FALLS", gates.FALLS)):
         integers[name] = sum(1 << int(place) for place in np.flatnonzero(bins))
-    structs = {"Tape": TAPE, "Terms": TERMS, "Account": ACCOUNT, "Player": PLAYER, "Sums": SUMS}
-    return "\n".join(
-        [
-            learner.source(shapes, layout, _LEARNER_FILES),
-            *(f"constexpr int {name} = {number};" for name, number in integers.items()),
-            f"constexpr double DUST = {DUST};",
-            f"namespace feature {{ enum : int {{ {', '.join(ACCOUNT_FEATURES)}, COUNT }}; }}",
-            *(learner.struct(name, members) for name, members in structs.items()),
-            *(learner.read(name, __package__) for name in ("simulator.cu", "acting.cu")),
-        ]
-    )
+    structs = {"Tape": TAPE, "Terms": TERMS, "Account": ACCOUNT, "Ending": ENDING}
+    own = [
+        *(f"constexpr int {name} = {number};" for name, number in integers.items()),
+        f"constexpr double DUST = {DUST};",
+        f"namespace feature {{ enum : int {{ {', '.join(ACCOUNT_FEATURES)}, COUNT }}; }}",
+        *(learner.struct(name, members) for name, members in structs.items()),
+        learner.read("gates.cuh", __package__),
+    ]
+    return "\n".join([choosing(shapes, layout, own), learner.read("simulator.cu", __package__)])
