@@ -40,10 +40,13 @@ def preprocessed(spec: EnvSpec) -> gym.Env[Any, Any]:
     _require(spec.id, "cv2")
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     game = gym.make(spec, max_episode_steps=-1, frameskip=1, obs_type="grayscale")
-    has_no_op = game.get_wrapper_attr("get_action_meanings")()[0] == "NOOP"
-    env: gym.Env[Any, Any] = AtariPreprocessing(game, noop_max=_MOST_NO_OPS * has_no_op)
+    env: gym.Env[Any, Any] = AtariPreprocessing(game, noop_max=most_no_ops(game))
     env = FrameStackObservation(env, STACK)
     return TimeLimit(env, spec.max_episode_steps) if spec.max_episode_steps else env  # counts steps, not frames
+
+
+def most_no_ops(game: gym.Env[Any, Any]) -> int:
+    return _MOST_NO_OPS if game.get_wrapper_attr("get_action_meanings")()[0] == "NOOP" else 0
 
 
 def _require(name: str, module: str) -> Any:

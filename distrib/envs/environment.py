@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
+from distrib.envs import atari_threads
 from distrib.envs.arguments import applied, as_text, blamed
 from distrib.envs.batch import Batch, Threaded
 from distrib.envs.drawing import can_draw, drawing_maker
@@ -142,6 +143,7 @@ def find(env: Given, modules: Sequence[str] = (), arguments: Mapping[str, Any] |
             with closing(batch):
                 found = probe(batch, time.perf_counter() - started)
                 spec = source if isinstance(source, EnvSpec) else getattr(batch.layers[0], "spec", None)
+                make_threaded = atari_threads.maker(source, batch) if isinstance(source, EnvSpec) else None
             check_makes_new_ones(source, batch)
     except gym.error.DependencyNotInstalled as error:
         raise DistribError(f"{name} needs another package: {error}") from None
@@ -158,6 +160,7 @@ def find(env: Given, modules: Sequence[str] = (), arguments: Mapping[str, Any] |
         arguments=as_text(arguments),
         make_drawn=drawing_maker(source) if can_draw(batch) else None,
         has_own_vector=isinstance(source, EnvSpec) and isinstance(batch, Vector),
+        make_threaded=make_threaded,
     )
 
 

@@ -1,0 +1,52 @@
+"""ale-py's own vector against the wrappers that evaluation and the CPU actors use."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from distrib.envs import atari, atari_threads
+from distrib.envs.copies import Copies
+from distrib.envs.environment import find
+
+
+def test_it_shows_and_pays_what_the_wrappers_do(monkeypatch):
+    """Without no-ops and sticky actions, a game has no chance in it."""
+    atari.register_for("ALE/")
+    monkeypatch.setattr(atari, "_MOST_NO_OPS", 0)
+    spec = gym.spec("ALE/Asterix-v5")
+    spec = replace(spec, kwargs=spec.kwargs | {"repeat_action_probability": 0.0}, max_episode_steps=90)
+    with closing(Copies([atari.preprocessed(spec)])) as wrapped, closing(atari_threads.maker(spec, wrapped)(1)) as own:
+        np.testing.assert_allclose(own.reset(0).observations, wrapped.reset(0).observations, atol=1)
+        steps = []
+        for actions in np.random.default_rng(0).integers(9, size=(96, 1)):
+            own.send(actions)
+            steps.append(got := own.step(actions))
+            expected = wrapped.step(actions)
+            for name in ("rewards", "terminated", "truncated"):
+                assert getattr(got, name) == getattr(expected, name)
+            if got.ended[0]:  # whose last frames ale-py does not draw
+                assert own.measures(got.ended).keys() == wrapped.measures(got.ended).keys()
+            else:
+                np.testing.assert_allclose(got.view.observations, expected.view.observations, atol=1)
+    assert max(step.rewards[0] for step in steps) > 1
+    assert [step.truncated[0] for step in steps].index(True) == 89
+
+
+def test_the_seed_decides_the_no_ops_and_the_sticky_actions():
+    environment = find("ALE/Breakout-v5")
+    assert environment.stepping == "threads"
+
+    def played(seed):
+        games.reset(seed)
+        return [games.step(np.array([2 + step % 2])).view.observations.tobytes() for step in range(20)]
+
+    with closing(environment.make_threaded(1)) as games:
+        assert played(1) == played(1) != played(2)
+
+
+@pytest.mark.parametrize("arguments", [{"mode": 1}, {"obs_type": "ram"}])
+def test_a_game_that_it_cannot_play_keeps_to_the_wrappers(arguments):
+    assert find("ALE/Pong-v5", arguments=arguments).stepping == "copies"
