@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-SANITIZED := every_stage or bad_number or overflows or empty_pool or every_layer or same_fills or log_probabilities or pages_and_sums
+SANITIZED := every_stage or bad_number or overflows or empty_pool or every_layer or same_fills or log_probabilities or pages_and_sums or same_pages
 
 .PHONY: demo install-dev test test-slow test-soak lint sanitize
 

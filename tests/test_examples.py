@@ -20,10 +20,10 @@ OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 @pytest.fixture
 def output_of(tmp_path, monkeypatch):
-    def run(example, **more):
+    def run(example, *arguments, **more):
         monkeypatch.chdir(tmp_path)
         log, variables = tmp_path / "log", processes.ray_on_loopback(tmp_path / "home") | more
-        with processes.started([sys.executable, EXAMPLES / example], log, **variables) as process:
+        with processes.started([sys.executable, EXAMPLES / example, *arguments], log, **variables) as process:
             assert process.wait(600) == 0, log.read_text()
         return log.read_text()
 
@@ -87,3 +87,12 @@ def test_the_served_model_answers_as_the_policy_does(tmp_path):
             assert ask(observation) == {"action": policy.act(observation), "q_values": values}
         with pytest.raises(urllib.error.HTTPError, match="422"):
             ask([0, 0])
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+def test_gymnax_is_learned_on_the_gpu(output_of):
+    pytest.importorskip("gymnax")
+    output = output_of("gymnax_games.py", "Breakout-MinAtar", "30k")
+    assert "environments on the GPU" in output
+    assert float(re.search(r"Breakout-MinAtar: (\S+) after", output)[1]) > 2  # random play makes under 1

@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
-from distrib.envs import atari_threads
+from distrib.envs import arrays, atari_threads
 from distrib.envs.arguments import applied, as_text, blamed
 from distrib.envs.batch import Batch, Threaded
 from distrib.envs.drawing import can_draw, drawing_maker
@@ -23,14 +23,15 @@ from distrib.envs.generators import GlobalGenerators
 from distrib.envs.lookup import Factory, look_up, registering_modules
 from distrib.envs.making import check_callable, check_makes_new_ones, lent, make_batch
 from distrib.envs.probe import Timing, probe
-from distrib.envs.vectors import Vector
+from distrib.envs.vectors import Vector, has_device_arrays
 from distrib.errors import DistribError
 from distrib.model.policy import Policy
 from distrib.model.spaces import Spaces
 
 Given = str | Factory | gym.Env[Any, Any] | VectorEnv[Any, Any, Any]  # the ways in which a user gives an environment
-# How many of an environment step: one after another, as its own vector, on its own threads, or on a GPU.
-Stepping = Literal["copies", "vector", "threads", "device"]
+# How many of an environment step: one after another, as its own vector, on its own threads, as a vector on a GPU,
+# or in a GPU actor of its own.
+Stepping = Literal["copies", "vector", "threads", "device", "kernels"]
 
 _SILENT_SECONDS = 15
 _MASKS_IGNORED = (
@@ -57,6 +58,7 @@ class Environment:
     on_gpu: Callable[..., Any] | None = None  # makes a GPU actor of its own, from `GpuActor`'s other arguments
     has_own_vector: bool = False  # whether its id is registered with a vector environment, which `make` gives
     make_threaded: Callable[[int], Threaded] | None = None  # makes a batch that steps on many CPUs at once
+    has_device_arrays: bool = False  # whether it is a vector whose observations lie on a GPU
     arguments: Mapping[str, str | None] = field(default_factory=dict)  # the user's, as a run stores them
     make_drawn: Callable[[], Batch] | None = None  # makes a batch that draws pictures, if the environment can
     lent_copies: int | None = None  # in the user's own instance, if that is all there is: `make` then gives just that
@@ -69,8 +71,8 @@ class Environment:
 
     @property
     def stepping(self) -> Stepping:
-        if self.on_gpu:
-            return "device"
+        if self.on_gpu or self.has_device_arrays:
+            return "kernels" if self.on_gpu else "device"
         return "threads" if self.make_threaded else "vector" if self.has_own_vector else "copies"
 
     @property
@@ -129,6 +131,7 @@ def find(env: Given, modules: Sequence[str] = (), arguments: Mapping[str, Any] |
         if arguments:
             raise DistribError("An instance of an environment is made already, so it takes no env_kwargs.")
         return _found_in(env, name)
+    arrays.share_the_gpu()
     plain = look_up(name, modules) if isinstance(env, str) else env
     findable = isinstance(env, str) or (
         "<" not in name and not name.startswith("__main__") and hasattr(env, "__qualname__")
@@ -161,6 +164,7 @@ def find(env: Given, modules: Sequence[str] = (), arguments: Mapping[str, Any] |
         make_drawn=drawing_maker(source) if can_draw(batch) else None,
         has_own_vector=isinstance(source, EnvSpec) and isinstance(batch, Vector),
         make_threaded=make_threaded,
+        has_device_arrays=has_device_arrays(batch),
     )
 
 
@@ -193,6 +197,7 @@ def _found_in(instance: gym.Env[Any, Any] | VectorEnv[Any, Any, Any], name: str)
         bounds_seen=found.bounds,
         make_drawn=make if can_draw(batch) else None,
         lent_copies=batch.count,
+        has_device_arrays=has_device_arrays(batch),
     )
 
 

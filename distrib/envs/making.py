@@ -10,7 +10,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from distrib.envs import atari, contract
+from distrib.envs import arrays, atari, contract
 from distrib.envs.batch import Batch
 from distrib.envs.copies import Copies
 from distrib.envs.lookup import Factory, Source, creator_of
@@ -19,6 +19,7 @@ from distrib.errors import DistribError
 
 
 def make_batch(source: Source, count: int) -> Batch:
+    arrays.share_the_gpu()
     if not isinstance(source, EnvSpec):
         return _adapted(source(num_envs=count), count) if _makes_vectors(source) else Copies.made_by(source, count)
     if atari.shows_screen(source):

@@ -16,7 +16,7 @@ from distrib.envs import contract
 from distrib.envs.batch import Batch, Step, View
 from distrib.envs.describe import describe
 from distrib.envs.images import StackWatch
-from distrib.envs.vectors import NOT_NEXT_STEP, Vector
+from distrib.envs.vectors import NOT_NEXT_STEP, Vector, has_device_arrays
 from distrib.errors import DistribError
 from distrib.model.acting import best_columns
 from distrib.model.actions import one_of
@@ -103,6 +103,8 @@ def probe(batch: Batch, seconds_to_make: float) -> Findings:
         ending.check()
     later = durations[1:] or durations  # the first may compile or load something
     timing = Timing(start_seconds + durations[0], statistics.mean(later), statistics.median(later))
+    if has_device_arrays(batch):  # its copies step side by side however slow one is, so it needs no plan for slow steps
+        timing = replace(timing, usual_step=0)
     spaces = seen.final_spaces()
     return Findings(spaces, timing, _notices(batch), seen.bounds(spaces))
 

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
-from distrib.envs import contract, controls, masks, measures
-from distrib.envs.batch import Step, View, layers_of, leaves
+from distrib.envs import arrays, contract, controls, masks, measures
+from distrib.envs.batch import Batch, Step, View, layers_of, leaves
 from distrib.episodes import Measures
 from distrib.errors import DistribError
 from distrib.model.argmax import Mask
@@ -22,9 +22,15 @@ NOT_NEXT_STEP = (
     "This vector environment does not say how it resets, and it seems to start a new episode in the step that ends "
     "the last. Set its metadata['autoreset_mode'] to gymnasium.vector.AutoresetMode.SAME_STEP, or NEXT_STEP."
 )
+NO_LAST_OBSERVATION = (
+    "This vector environment resets in the step that truncates an episode, and does not give that "
+    "episode's last observation. Put it in info['final_obs'], as Gymnasium's vector environments do."
+)
 
 
 class Vector:
+    """If the environment's arrays are on a GPU, this copies them to the host, and its actions to the GPU."""
+
     def __init__(self, envs: VectorEnv[Any, Any, Any], is_lent: bool = False) -> None:
         """Environments that are lent stay open when this is closed."""
         contract.check_spaces(envs, "single_observation_space", "single_action_space")
@@ -36,35 +42,52 @@ class Vector:
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
         self._actions = controls.described(self.action_space)
         self.mode = _stated_mode(envs)  # None until the environment says, or shows, which it is
-        self._fetch = _mask_fetcher(self.layers) if len(self._actions.maskable) else None
+        self.fetch_masks = _mask_fetcher(self.layers) if len(self._actions.maskable) else None
         self._ended = np.zeros(self.count, bool)
+        self.library: arrays.Library | None = None  # of arrays on a GPU, once a reset has shown any
 
     def reset(self, seed: int) -> View:
         self._ended = np.zeros(self.count, bool)
-        return self._view(*contract.reset_results(self.envs.reset(seed=seed)))
+        results = contract.reset_results(self.envs.reset(seed=seed))
+        self.library = arrays.library_of(results[0])
+        return self._view(*self._on_host(results))
 
     def step(self, actions: Any, wanted: Mask | None = None) -> Step:
-        observations, rewards, terminated, truncated, info = contract.step_results(self.envs.step(actions))
+        results = self.envs.step(self.library.from_host(actions) if self.library else actions)
+        observations, rewards, terminated, truncated, info = self._on_host(contract.step_results(results))
         rewards = self._column(rewards, "reward", np.float64)
         terminated, truncated = self._column(terminated, "terminated", bool), self._column(truncated, "truncated", bool)
         view = self._view(observations, info)
         self._info = view.info
         ended = terminated | truncated
-        if self.mode is None:
-            if any(key in info for key in _FINAL_KEYS):
-                self.mode = AutoresetMode.SAME_STEP
-            elif (self._ended & (ended | (rewards != 0))).any():  # a step that only resets pays nothing, and goes on
-                raise DistribError(NOT_NEXT_STEP)
-            self._ended = ended
-        if self.mode in (None, AutoresetMode.NEXT_STEP):
+        mode = self.mode_after(info)
+        self.check_resets(rewards, ended)
+        if mode in (None, AutoresetMode.NEXT_STEP):
             return Step(view, rewards, terminated, truncated)
         if not ended.any():
             return Step(view, rewards, terminated, truncated, restart=view)
         if self.mode == AutoresetMode.DISABLED:
             last = self._copied(view)
-            restart = self._view(*contract.reset_results(self.envs.reset(options={"reset_mask": ended.copy()})))
+            restart = self._view(*self._on_host(contract.reset_results(self.reset_some(ended))))
             return Step(last, rewards, terminated, truncated, self._with_masks_kept(restart, last, ended))
         return Step(self._last_view(view, ended, truncated & ~terminated), rewards, terminated, truncated, view)
+
+    def mode_after(self, info: Mapping[str, Any]) -> AutoresetMode | None:
+        """The mode, now that a step has given this info."""
+        if self.mode is None and any(key in info for key in _FINAL_KEYS):
+            self.mode = AutoresetMode.SAME_STEP
+        return self.mode
+
+    def check_resets(self, rewards: NDArray[Any], ended: Mask) -> None:
+        """Checks a step of a vector that is only assumed to reset in the next one, which must neither pay nor end."""
+        if self.mode is None:
+            if (self._ended & (ended | (rewards != 0))).any():
+                raise DistribError(NOT_NEXT_STEP)
+            self._ended = ended
+
+    def reset_some(self, which: Mask) -> Any:
+        """Gives the environment's own results. The mask is NumPy's, as Gymnasium specifies."""
+        return self.envs.reset(options={"reset_mask": which.copy()})
 
     def measures(self, which: Mask) -> Measures:
         return measures.in_vector_info(self._info, which)
@@ -73,8 +96,11 @@ class Vector:
         if not self._is_lent:
             self.envs.close()
 
+    def _on_host(self, results: Any) -> Any:
+        return arrays.to_host(results) if self.library else results
+
     def _view(self, observations: Any, info: Mapping[str, Any]) -> View:
-        fetched = self._fetch() if self._fetch else None
+        fetched = self._on_host(self.fetch_masks()) if self.fetch_masks else None
         return View(self.count, observations, self._masks(masks.in_info(info)), self._masks(fetched), dict(info))
 
     def _masks(self, given: Any) -> Any:
@@ -111,12 +137,9 @@ class Vector:
 
     def _last_view(self, view: View, ended: Mask, bootstraps: Mask) -> View:
         """Copies `view`, with the last observation of each ended episode in place of the first of the next."""
-        final: Any = next((view.info[key] for key in _FINAL_KEYS if key in view.info), None)
+        final = last_observations(view.info)
         if final is None and bootstraps.any():
-            raise DistribError(
-                "This vector environment resets in the step that truncates an episode, and does not give that "
-                "episode's last observation. Put it in info['final_obs'], as Gymnasium's vector environments do."
-            )
+            raise DistribError(NO_LAST_OBSERVATION)
         last = self._leaves(view.observations)
         is_batched = isinstance(final, Mapping | tuple)
         for path, values in last.items():
@@ -131,6 +154,14 @@ class Vector:
             return np.where(ended[:, None], True if at_the_end is None else at_the_end, going_on)
 
         return View(self.count, nested(last), spliced(view.info_masks, final_masks), spliced(view.fetched_masks, None))
+
+
+def has_device_arrays(tried: Batch) -> bool:
+    return isinstance(tried, Vector) and tried.library is not None
+
+
+def last_observations(info: Mapping[str, Any]) -> Any:
+    return next((info[key] for key in _FINAL_KEYS if key in info), None)
 
 
 def _stated_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode | None:

@@ -27,7 +27,7 @@ _LAG_SHARE = {False: 0.02, True: 0.005}  # of the step budget
 _ENVS_FOR_AN_ACTOR = {False: 8, True: 4}  # the fewest that are worth a process
 _FEWEST_ENVS = 16
 # By how they step. 64 Atari games keep 16 cores busy, and each takes a tenth of a second to make.
-_MOST_ENVS_PER_ACTOR = {"copies": 256, "vector": 4096, "threads": 64, "device": 4096}
+_MOST_ENVS_PER_ACTOR = {"copies": 256, "vector": 4096, "threads": 64, "device": 4096, "kernels": 4096}
 _WORK_FOR_A_GPU = 2**23  # multiplications in an actor's step, from which a trip to the GPU is faster than NumPy
 _UPDATES_FOR_A_CHUNK = {False: 32, True: 512}  # by GPU: enough to hide a chunk's transfer; more only adds lag
 _LONGEST_ROLLOUT = 8  # pages
@@ -175,6 +175,8 @@ def make_plan(
             f"which is room for {max(most, 0):,}."
         )
     worthwhile = int(_UPDATES_FOR_A_CHUNK[wants_gpu] * settings.batch / settings.replay_ratio / page)
+    if gpu_actors and stepping == "device":  # a step of its vector costs the host the same, however many it holds
+        worthwhile = envs_within_lag
     most_envs = min(worthwhile, _MOST_ENVS_PER_ACTOR[stepping if gpu_actors and stepping else "copies"])
     envs = settings.envs_per_actor or max(math.ceil(_FEWEST_ENVS / actors), min(envs_within_lag // actors, most_envs))
 
@@ -200,7 +202,7 @@ def _acts_on_gpu(settings: Settings, stepping: Stepping | None, work: int, in_pr
     """Whether one actor on the GPU beats those on CPUs. `work` is the multiplications in a step of all environments."""
     if stepping is None or not settings.gpu_actors:
         return False
-    if stepping == "device":
+    if stepping in ("device", "kernels"):
         return True
     if stepping == "copies":  # several actors step theirs side by side, which the GPU's one actor cannot
         return (in_process or settings.actors == 1) and work >= _WORK_FOR_A_GPU

@@ -61,6 +61,11 @@ class Workers:
         self._eval_copies = evaluation_copies(
             plan.settings, plan.settings.eval_episodes, environment.for_evaluation.timing
         )
+        self._has_gpu: dict[Role, bool] = {  # an environment whose arrays are on a GPU needs one wherever it is made
+            "learner": plan.wants_gpu,
+            "actor": plan.wants_gpu and environment.has_device_arrays and not plan.gpu_actors,
+            "evaluator": plan.wants_gpu and environment.for_evaluation.has_device_arrays,
+        }
         self._start_steps = 0
         self._slots: dict[tuple[Role, int], _Slot] = {}
 
@@ -183,6 +188,8 @@ class Workers:
         plan, spec, settings = self._plan, self._plan.actor, self._plan.settings
         # A replacement reserves no CPU, because the node that was lost may have taken the last free one with it.
         cpus = plan.cpu_share if generation == 0 else 0
+        sharing = 1 + self._has_gpu["evaluator"] + self._has_gpu["actor"] * plan.actors
+        gpus = 1000 // sharing / 1000 if self._has_gpu.get(role) else 0
         kind: type
         arguments: tuple[Any, ...]
         match role:
@@ -192,14 +199,14 @@ class Workers:
                 kind = self._actor_class
                 seed = seeds(settings.seed, Stream.ACTORS, index, self._start_steps, generation)
                 arguments = self._environment, spec, index, seed
-                placement = Placement(cpus, node="spread")
+                placement = Placement(cpus, gpus, node="spread")
             case "shard":
                 kind, arguments, placement = Shard, (index, plan.striping, spec.page_format), Placement(node=index)
             case "learner":
-                kind, placement = LearnerWorker, Placement(gpus=1) if plan.wants_gpu else Placement(cpus)
+                kind, placement = LearnerWorker, Placement(0 if gpus else cpus, gpus)
                 arguments = (self._environment,) if plan.gpu_actors else ()
             case "evaluator":
-                kind, placement = Evaluator, Placement()
+                kind, placement = Evaluator, Placement(gpus=gpus)
                 arguments = self._eval_environment, self._eval_copies, settings.eval_max_steps
             case "archivist":
                 kind, placement = CheckpointWriter, Placement(node="driver")

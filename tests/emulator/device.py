@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 from collections import defaultdict
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -104,6 +105,18 @@ class EmulatedDevice:
     def copy_rows(self, to, source, size, stride, count):
         for row in range(count):
             self.copy(to + row * size, source + row * stride, size)
+
+    def current(self):
+        return nullcontext()
+
+    def borrow(self, array, dtypes):
+        array = np.from_dlpack(array)
+        array = np.ascontiguousarray(array, array.dtype if array.dtype in dtypes else np.float64)
+        return SimpleNamespace(address=array.ctypes.data, owner=array)
+
+    def to_lend(self, shape, dtype):
+        array = np.empty(shape, dtype)
+        return SimpleNamespace(address=array.ctypes.data, owner=array)
 
     def mark(self, lane="main"):
         return SimpleNamespace(done=True, synchronize=lambda: None, follows=self._before[lane])

@@ -34,6 +34,7 @@ SMALL |= {"page_steps": 4, "device": "cuda"}
         ("device", {"steps": 1000}, True),
         ("device", {"gpu_actors": False}, False),
         ("device", {"device": "cpu"}, False),
+        ("kernels", {"steps": 1000}, True),
         ("threads", {"steps": 1000}, True),
         ("threads", {"actors": 8}, False),
         ("vector", {}, True),
@@ -47,6 +48,13 @@ def test_the_sizes_decide_where_actors_act(stepping, settings, expected):
     made = make_plan(Settings(**{"steps": 10**8, **settings}), find("CartPole-v1").spaces, HOST, stepping)
     assert made.gpu_actors == expected
     assert made.actors == 1 or not expected
+
+
+def test_a_vector_on_the_device_holds_as_many_environments_as_the_lag_allows():
+    spaces = find("CartPole-v1").spaces
+    vector, market = (make_plan(Settings(steps=10**7), spaces, HOST, it) for it in ("device", "kernels"))
+    assert vector.actor.envs > market.actor.envs
+    assert vector.longest_rollout == 64
 
 
 def test_an_id_with_a_vector_of_its_own_is_told_from_one_without():

@@ -9,12 +9,14 @@ import numpy as np
 
 from distrib.actors.actor import ActorSpec
 from distrib.actors.gpu.chooser import Weights
+from distrib.actors.gpu.device_group import DeviceGroup, can_stay_on_device
 from distrib.actors.gpu.group import Group
 from distrib.actors.gpu.host_group import HostGroup
 from distrib.actors.gpu.program import Program
 from distrib.actors.gpu.source import source
 from distrib.envs.environment import Environment
 from distrib.envs.generators import GlobalGenerators
+from distrib.envs.vectors import Vector
 from distrib.episodes import Episodes
 from distrib.learner.cuda.device_pages import PageBuffer
 from distrib.model.snapshot import Snapshot
@@ -39,12 +41,16 @@ class GpuActor:
         rng = np.random.default_rng(seed)
         env_seed = int(rng.integers(2**31 - spec.envs))
         self._generators = GlobalGenerators(env_seed)
+        stays_on_device = environment.has_device_arrays and can_stay_on_device(spec.spaces)
         self._groups: deque[Group] = deque()
-        with self._generators.installed(), ExitStack() as opened:
+        with self._generators.installed(), device.current(), ExitStack() as opened:
             for group in range(groups):
                 batch = opened.enter_context(closing((environment.make_threaded or environment.make)(envs)))
                 common = program, self._weights, index * groups + group, int(rng.integers(2**63))
-                self._groups.append(HostGroup(*common, batch, env_seed + group * envs))
+                if stays_on_device and isinstance(batch, Vector):
+                    self._groups.append(DeviceGroup(*common, batch, env_seed))
+                else:
+                    self._groups.append(HostGroup(*common, batch, env_seed + group * envs))
             self._opened = opened.pop_all()
 
     def rollout(self, snapshot: Snapshot, pages_per_env: int) -> DeviceChunk:
@@ -56,7 +62,7 @@ class GpuActor:
         for group in groups:
             group.load(snapshot)
             steps += group.writer.hand_over(chunk)
-        with self._generators.installed():
+        with self._generators.installed(), self._program.device.current():
             while chunk.room:
                 groups[0].step()
                 steps += groups[0].writer.hand_over(chunk)

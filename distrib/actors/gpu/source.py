@@ -8,11 +8,14 @@ import numpy as np
 from distrib.learner.backend import Shapes
 from distrib.learner.cuda import source as learner
 from distrib.learner.cuda.layout import Layout
-from distrib.learner.cuda.records import Record, like, record
+from distrib.learner.cuda.records import Record, like, pointer, record
 from distrib.replay.pages import Behaviour
 
 OPEN_PAGES = 3  # for each environment. A step can write two rows, and so fill two pages and begin a third
 FIRST, STEP, RESTART = range(3)  # the moments of writer.cu
+KINDS = tuple(
+    map(np.dtype, ("uint8", "int8", "int32", "int64", "float32", "float64", "bool"))
+)  # that exchange.cu reads
 
 PLAYER = record(
     clock=np.int64,  # steps ever taken, which with the seed decide every random number
@@ -24,7 +27,14 @@ PLAYER = record(
 HOLD = record(choice=np.int32, steps_left=np.int32)
 SUMS = like(Behaviour, np.float64)
 OUTCOME = record(reward=np.float64, terminated=np.bool_, ended=np.bool_)
-TROUBLES = record(stack_broken=np.bool_)
+TROUBLES = record(stack_broken=np.bool_, outside_space=np.bool_)
+FOREIGN = record(data=pointer("const void"), kind=np.int32)  # an environment's array, and its place in KINDS
+ENCODING = record(  # of one input
+    **dict.fromkeys(("centre", "spread", "limit", "low", "high"), np.float32),  # a category's `centre` is its value
+    element=np.int32,  # of its part
+    is_category=np.bool_,
+    is_whole=np.bool_,  # whether the element must be a whole number from `low` to `high`
+)
 
 _LEARNER_FILES = (
     "lanes.cuh",
@@ -64,15 +74,17 @@ def choosing(shapes: Shapes, layout: Layout, gates: Sequence[str] = ()) -> str:
 
 
 def source(shapes: Shapes, layout: Layout) -> str:
-    """The kernels that choose actions and write pages."""
+    """The kernels that choose actions, write pages, and exchange arrays with an environment."""
     integers = {"WIDTH": shapes.network.inputs, "OLDEST_AGE": shapes.page_format.stack - 1, "OPEN_PAGES": OPEN_PAGES}
     integers |= {"FIRST": FIRST, "STEP": STEP, "RESTART": RESTART}
     return "\n".join(
         [
             choosing(shapes, layout),
             *(f"constexpr int {name} = {number};" for name, number in integers.items()),
-            _structs(Sight=sight(shapes), Outcome=OUTCOME, Troubles=TROUBLES),
+            f"namespace kind {{ enum : int {{ {', '.join(it.name for it in KINDS[:-1])} }}; }}",
+            _structs(Sight=sight(shapes), Outcome=OUTCOME, Troubles=TROUBLES, Foreign=FOREIGN, Encoding=ENCODING),
             _read("writer.cu"),
+            _read("exchange.cu"),
         ]
     )
 

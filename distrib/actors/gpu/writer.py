@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from distrib.actors.gpu import source
 from distrib.actors.gpu.program import Program
+from distrib.errors import DistribError
 from distrib.learner.cuda.device_pages import PageBuffer
 from distrib.learner.cuda.layout import THREADS
 from distrib.learner.cuda.transfers import Paired
@@ -69,5 +70,7 @@ class DeviceWriter:
     def check(self) -> None:
         """Raises what the kernels have found wrong with the observations."""
         troubles: NDArray[np.void] = self.troubles.fetched()
+        if troubles["outside_space"][0]:
+            raise DistribError("An observation is outside the environment's observation space.")
         if troubles["stack_broken"][0]:
             raise StackBroken("The environment's images are no longer a stack of frames.")

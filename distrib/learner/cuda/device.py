@@ -1,6 +1,7 @@
 """Everything that touches CuPy: memory, streams, compiling, launching and capturing."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -83,6 +84,22 @@ class Device:
         """Copies `count` runs of `size` bytes, which lie `stride` apart, to consecutive places."""
         runtime = cupy.cuda.runtime
         runtime.memcpy2DAsync(to, size, source, stride, size, count, runtime.memcpyDefault, self._streams["main"].ptr)
+
+    def current(self) -> AbstractContextManager[Any]:
+        """Makes the main lane CuPy's current stream, against which DLPack orders the work of other libraries."""
+        return self._streams["main"]
+
+    def borrow(self, array: Any, dtypes: Sequence[np.dtype[Any]]) -> Memory:
+        """Any library's array, contiguous and of one of these dtypes. It is copied only if it is not. Use `current`."""
+        array = cupy.asarray(array) if isinstance(array, np.ndarray | cupy.ndarray) else cupy.from_dlpack(array)
+        if array.dtype not in dtypes or not array.flags.c_contiguous:
+            array = cupy.ascontiguousarray(array, array.dtype if array.dtype in dtypes else np.float64)
+        return Memory(array.data.ptr, array)
+
+    def to_lend(self, shape: tuple[int, ...], dtype: Any) -> Memory:
+        """New memory, whose owner any library can take through DLPack. Use `current`."""
+        array = cupy.empty(shape, dtype)
+        return Memory(array.data.ptr, array)
 
     def mark(self, lane: Lane = "main") -> Any:
         """An event after all that is queued on a lane. It has `done` and `synchronize()`."""
