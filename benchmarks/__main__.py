@@ -5,9 +5,12 @@
 The parts are `update`, `images`, `share`, `throughput`, `chunks`, `rllib` and `start`, which need a GPU,
 and `start_in_process` and `cpu`. By default all that this machine can run. A part's rows replace its earlier ones in
 OUT/table.json.
+
+`gymnax`, `atari`, `pong`, `atari_scores` and `market` are whole runs on a GPU.
 """
 
 import json
+import math
 import os
 import statistics
 import sys
@@ -18,7 +21,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks import end_to_end
+from benchmarks import end_to_end, whole_runs
 from benchmarks.end_to_end import LIKE_RLLIB
 from distrib import DistribError, Settings
 from distrib.cluster.connection import connected
@@ -159,13 +162,47 @@ def cpu() -> Iterator[Row]:
     yield Row("CartPole on two cores, times tuned SB3's speed", ratio, 2, {"distrib_s": ours, "sb3": peer})
 
 
+def gymnax() -> Iterator[Row]:
+    for game in ("Breakout", "Asterix", "SpaceInvaders"):
+        ours, theirs = whole_runs.on_gymnax(f"{game}-MinAtar"), whole_runs.pqn_on_gymnax(f"{game}-MinAtar")
+        details = {"distrib": asdict(ours), "pqn": asdict(theirs)}
+        yield Row(f"{game}, cold, times PQN's speed", theirs.cold_seconds / ours.cold_seconds, 2, details)
+        yield Row(f"{game}, warm, times PQN's speed", theirs.warm_seconds / ours.warm_seconds, None, {})
+        yield Row(f"{game}, share of PQN's return", ours.mean_return / theirs.mean_return, 0.95, {})
+
+
+def atari() -> Iterator[Row]:
+    alone, training = whole_runs.emulator_steps_per_s("pong"), whole_runs.atari_rates("ALE/Pong-v5")
+    details = {"alone_steps_per_s": alone, **asdict(training)}
+    yield Row("Atari steps in training, over ale-py's alone", training.steps_per_s / alone, 0.7, details)
+
+
+def pong() -> Iterator[Row]:
+    seconds = whole_runs.seconds_to_return("ALE/Pong-v5", 4_000_000, 18)
+    yield Row("Seconds to +18 at Pong", seconds, 150, {}, at_most=True)
+
+
+def atari_scores() -> Iterator[Row]:
+    for game, rainbow in whole_runs.RAINBOW_AT_5M.items():
+        ours = whole_runs.training_return(f"ALE/{game}-v5", 5_000_000)
+        yield Row(f"{game} after 5M steps, over Rainbow's return", ours / rainbow, 1, {"return": ours})
+
+
+def market() -> Iterator[Row]:
+    from benchmarks import market_gpu
+
+    measured = market_gpu.training(market_gpu.environment(), 200_000_000)
+    yield Row("Market steps a second in training, in millions", measured.steps_per_s / 1e6, 25, asdict(measured))
+
+
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     part.__name__: part for part in (update, images, share, throughput, chunks, rllib, start, start_in_process, cpu)
 }
+PARTS |= {part.__name__: part for part in (gymnax, atari, pong, atari_scores, market)}
 
 
 def plot(rows: list[dict[str, Any]], path: Path) -> None:
-    rows = [row for row in rows if row["target"]][::-1]
+    rows = [row for row in rows if row["target"] and math.isfinite(row["value"])][::-1]
     margins = [(row["value"] / row["target"]) ** (-1 if row["at_most"] else 1) for row in rows]
     figure = Figure((9, 0.4 * len(rows) + 1), layout="constrained")
     axes = figure.subplots()
