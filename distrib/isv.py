@@ -133,9 +133,9 @@ SLOTS: tuple[Slot, ...] = (
     Slot(151, "horizon_usual", "target", 100, "Longest horizon, until foresight shows that it is too short; 1/(1-gamma_max) if that is given", Range(1, 1e9)),
     Slot(152, "horizon_far", "target", 4, "The horizon once foresight has shown that it is too short, in episodes", _POSITIVE),
     Slot(153, "is_far_sighted", "state", 0, "1 once foresight has fallen below foresight_least"),
-    Slot(154, "foresight", "signal", 0, "Correlation of recent episodes' returns with their returns as discounted at half the horizon"),
+    Slot(154, "foresight", "signal", 0, "Correlation of recent episodes' returns with what their starts show of them, at half the horizon"),
     Slot(155, "foresight_least", "target", -0.6, "The foresight below which the horizon is too short; -1 is never", Range(-1, 1)),
-    Slot(156, "early_return_mean", "state", 0, "Mean of recent episodes' returns as discounted at half the horizon"),
+    Slot(156, "early_return_mean", "state", 0, "Mean of what recent episodes' starts show of their returns"),
     Slot(157, "early_return_square", "state", 0, "Their mean square"),
     Slot(158, "early_return_product", "state", 0, "Their mean product with the episodes' returns"),
 

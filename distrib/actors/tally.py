@@ -16,7 +16,8 @@ class Tally:
         self._measures = measures
         self._steps = 0
         self._episodes: list[Episodes] = []
-        self._returns, self._lengths, self._discounted, self._early = np.zeros((4, envs))
+        self._returns, self._lengths, self._discounted = np.zeros((3, envs))
+        self._early, self._early_steps = np.zeros((2, envs))  # the rewards and the steps, discounted from the start
         self._sums = asdict(Behaviour())
 
     def choices(self, by_thompson: Mask, non_greedy: Mask) -> None:
@@ -31,7 +32,9 @@ class Tally:
         sums = self._sums
         rewards = np.where(valid & (np.abs(rewards) <= np.finfo(np.float32).max), rewards, 0)
         self._returns += rewards
-        self._early += rewards * float(gamma) ** (2 * self._lengths)
+        weights = valid * float(gamma) ** (2 * self._lengths)
+        self._early += weights * rewards
+        self._early_steps += weights
         self._lengths += valid
         self._steps += int(np.count_nonzero(valid))
         self._discounted = np.where(valid, gamma * self._discounted + rewards, self._discounted)
@@ -39,7 +42,7 @@ class Tally:
         sums["return_low"] = min(sums["return_low"], float(self._discounted.min()))
         if ended.any():
             sums["episodes"] += int(np.count_nonzero(ended))
-            returns, early = self._returns[ended], self._early[ended]
+            returns, early = self._returns[ended], self._foreseen(ended)
             sums["episode_returns"] += float(returns.sum())
             sums["episode_squares"] += float(returns @ returns)
             sums["early_returns"] += float(early.sum())
@@ -49,7 +52,19 @@ class Tally:
             lengths = self._lengths[ended].astype(np.int64)
             steps = np.full(len(lengths), self._steps)
             self._episodes.append(Episodes(steps, returns, lengths, self._measures(ended)))
-            self._returns[ended] = self._early[ended] = self._lengths[ended] = self._discounted[terminated] = 0
+            self._returns[ended] = self._lengths[ended] = self._discounted[terminated] = 0
+            self._early[ended] = self._early_steps[ended] = 0
+
+    def _foreseen(self, ended: Mask) -> Floats:
+        """What these episodes' starts show of their returns: those discounted at half the horizon, and a steady income.
+
+        A reward that comes at every step, from the start, is no late payment, so it counts in full. Otherwise a walker
+        that lunges and falls would look like a short-sighted one, where it is only clumsy.
+        """
+        early, early_steps, lengths = self._early[ended], self._early_steps[ended], self._lengths[ended]
+        rates = [early / np.maximum(early_steps, 1), self._returns[ended] / np.maximum(lengths, 1)]
+        steady = np.median([*rates, np.zeros(len(early))], axis=0)  # the lesser in size, or 0 if their signs differ
+        return early + steady * (lengths - early_steps)
 
     def take(self) -> Behaviour:
         """Returns the sums since the last call. `steps` is left at 0, as steps are counted in the pages."""

@@ -185,7 +185,7 @@ class Behaviour:
     closed_trades: float = 0
     gated_steps: float = 0  # each counts by the share of its actions that the gates masked
     episode_squares: float = 0  # the sum of the episodes' squared returns
-    early_returns: float = 0  # the episodes' returns as discounted from their start, at half the horizon
+    early_returns: float = 0  # what the episodes' starts show of their returns; see actors.Tally
     early_squares: float = 0
     early_products: float = 0  # of each one's early return and its whole one
 

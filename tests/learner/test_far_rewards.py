@@ -148,6 +148,16 @@ def test_the_horizon_lengthens_only_if_discounting_hides_the_best_episodes(after
     assert 1 / (1 - values["gamma"]) == pytest.approx(horizon, rel=1e-3)
 
 
+def test_a_short_rich_episode_beside_a_long_poor_one_is_no_sign_of_a_late_payment(after):
+    """Half of the walkers lunge, for 3 a step, and fall after 100 steps. The rest stand for 1,000, for 1 a step."""
+    tally, lunges = Tally(16), np.arange(16) < 8
+    lengths = np.where(lunges, 100, 1000)
+    for step in range(1000):
+        tally.step(step < lengths, np.where(lunges, 3.0, 1.0), step == lengths - 1, step == lengths - 1, 0.99)
+    values = after(tally.take())
+    assert (values["foresight"], values["is_far_sighted"]) == (pytest.approx(1, abs=1e-3), 0)
+
+
 def test_the_horizon_stays_long_once_every_episode_invests(after):
     values = after(played([0, -1] * 8, [0, 3] * 8), *[played([-1] * 200, [3] * 200)] * 4, gamma_rate=1)
     assert values["foresight"] == 0

@@ -81,7 +81,9 @@ extern "C" __global__ void trade(
         account.decision += !closing;
         ended = closing || last;
 
-        account.early += reward * pow(double(isv[at::gamma]), 2.0 * account.length);
+        const double weight = pow(double(isv[at::gamma]), 2.0 * account.length);
+        account.early += weight * reward;
+        account.early_steps += weight;
         account.length += 1;
         account.discounted = isv[at::gamma] * account.discounted + reward;
         sums.steps += 1;
@@ -94,9 +96,13 @@ extern "C" __global__ void trade(
             sums.episode_steps += account.length;
             sums.episode_returns += account.equity;
             sums.episode_squares += account.equity * account.equity;
-            sums.early_returns += account.early;
-            sums.early_squares += account.early * account.early;
-            sums.early_products += account.early * account.equity;
+            const double early_rate = account.early / account.early_steps;
+            const double rate = account.equity / account.length;
+            const double steady = clamped(0.0, fmin(early_rate, rate), fmax(early_rate, rate));
+            const double foreseen = account.early + steady * (account.length - account.early_steps);
+            sums.early_returns += foreseen;
+            sums.early_squares += foreseen * foreseen;
+            sums.early_products += foreseen * account.equity;
         }
     } else {
         account = {};

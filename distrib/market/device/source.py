@@ -28,6 +28,7 @@ ACCOUNT = record(
     rewarded=np.float64,  # the sum of the episode's rewards
     discounted=np.float64,  # this and the next are as in actors/tally.py
     early=np.float64,
+    early_steps=np.float64,
     **dict.fromkeys(("age", "since_fill", "decision", "steps_left", "length"), np.int64),
 )
 # Of one row: the episode's return, and its length if it ends there, or else 0, or -1 if the row is no step.
