@@ -35,7 +35,8 @@ _FRESH_STEPS = 64
 _MOST_DEFAULT_SHARDS = 4
 _DEFAULT_CAPACITY = 1_000_000  # rows
 _MOST_POOL_ROWS = 2**30  # kernels index rows with 32 bits
-_POOL_BYTES_PER_ROW = 21  # beside the page: an error, a leaf, a share of the parents, and the counts of visits
+_TREE_BYTES_PER_ROW = 9  # an error, a leaf, and a share of the parents
+_VISIT_BYTES_PER_ROW = 12  # a cell's number and two counts, which 'pool_mb' does not cover
 _SLOW_ACTORS_PER_CPU = 2  # a slow simulator often waits for another program
 _TIME_TO_SPARE = 5  # times what a worker should take, before it is given up
 _PROCESS_BYTES = 60_000_000  # private memory of an idle Ray worker, measured
@@ -221,7 +222,7 @@ def _rows_in_memory(page_format: PageFormat, resources: Resources) -> int:
 
 
 def pool_page_bytes(page_format: PageFormat) -> int:
-    return page_format.dtype.itemsize + page_format.steps * _POOL_BYTES_PER_ROW
+    return page_format.dtype.itemsize + page_format.steps * _TREE_BYTES_PER_ROW
 
 
 def most_pages_per_env(shapes: Shapes, envs: int) -> int:
@@ -241,7 +242,8 @@ def _check_memory(plan: Plan, resources: Resources) -> None:
             f"{plan.actors:,} actors and {shards} shards need {processes / 1e9:,.1f} GB, "
             f"and {free / 1e9:,.1f} GB are free."
         )
-    pool = 0 if plan.wants_gpu else plan.shapes(CPU_POOL_BYTES).pool_pages * pool_page_bytes(page_format)
+    page_bytes = pool_page_bytes(page_format) + page_format.steps * _VISIT_BYTES_PER_ROW
+    pool = 0 if plan.wants_gpu else plan.shapes(CPU_POOL_BYTES).pool_pages * page_bytes
     store = plan.striping.capacity * page_format.dtype.itemsize
     if store + pool > free - processes:
         rows = plan.striping.capacity * page_format.steps

@@ -38,7 +38,8 @@ def temporary():
 
 
 def files_in(folder):
-    return [path for path in folder.rglob("*") if path.name != "distrib-targets"]
+    """Unlike rglob, os.walk bears with folders that are removed under it."""
+    return [name for _, folders, files in os.walk(folder) for name in folders + files if name != "distrib-targets"]
 
 
 @pytest.mark.parametrize(

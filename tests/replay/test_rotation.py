@@ -14,7 +14,7 @@ def rotated():
         "CartPole-v1",
         steps=60_000,
         capacity=25_600,
-        pool_mb=0.15,
+        pool_mb=0.12,
         actors=2,
         envs_per_actor=4,
         shards=3,
