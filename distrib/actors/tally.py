@@ -62,8 +62,8 @@ class Tally:
         that lunges and falls would look like a short-sighted one, where it is only clumsy.
         """
         early, early_steps, lengths = self._early[ended], self._early_steps[ended], self._lengths[ended]
-        rates = [early / np.maximum(early_steps, 1), self._returns[ended] / np.maximum(lengths, 1)]
-        steady = np.median([*rates, np.zeros(len(early))], axis=0)  # the lesser in size, or 0 if their signs differ
+        rates = early / np.maximum(early_steps, 1), self._returns[ended] / np.maximum(lengths, 1)
+        steady = np.clip(0, np.minimum(*rates), np.maximum(*rates))  # the lesser in size, or 0 if their signs differ
         return early + steady * (lengths - early_steps)
 
     def take(self) -> Behaviour:

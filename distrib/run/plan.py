@@ -10,6 +10,7 @@ from distrib.envs.environment import Environment, Stepping
 from distrib.envs.probe import Timing
 from distrib.errors import DistribError
 from distrib.learner.backend import Shapes
+from distrib.learner.cpu.visits import CELLS_PER_ROW
 from distrib.learner.devices import CPU_POOL_BYTES
 from distrib.learner.learner import Pace
 from distrib.model.spaces import Spaces
@@ -36,7 +37,7 @@ _MOST_DEFAULT_SHARDS = 4
 _DEFAULT_CAPACITY = 1_000_000  # rows
 _MOST_POOL_ROWS = 2**30  # kernels index rows with 32 bits
 _TREE_BYTES_PER_ROW = 9  # an error, a leaf, and a share of the parents
-_VISIT_BYTES_PER_ROW = 12  # a cell's number and two counts, which 'pool_mb' does not cover
+_VISIT_BYTES_PER_ROW = 4 * (1 + CELLS_PER_ROW)  # a cell's number and the counts, which 'pool_mb' does not cover
 _SLOW_ACTORS_PER_CPU = 2  # a slow simulator often waits for another program
 _TIME_TO_SPARE = 5  # times what a worker should take, before it is given up
 _PROCESS_BYTES = 60_000_000  # private memory of an idle Ray worker, measured
