@@ -1,11 +1,12 @@
 """Choosing a back end. CuPy is imported only when a GPU is wanted."""
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import wait
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from distrib.background import in_background
 from distrib.errors import DistribError, NoCuda
 from distrib.learner.backend import Backend, Shapes, State
 from distrib.learner.cpu.update import CpuBackend
@@ -47,16 +48,11 @@ def cuda_device(is_urgent: bool = False) -> "Device":
 def compiling(shapes: Shapes) -> Iterator[None]:
     """Compiles a learner's kernels on another thread meanwhile. Whatever goes wrong, its back end meets again."""
     device = cuda_device()
-
-    def compile_kernels() -> None:
-        with suppress(Exception):
-            device.compile(source(shapes, Layout(shapes)), OPTIONS)("insert")
-
-    (thread := threading.Thread(target=compile_kernels, name="distrib-compiler")).start()
+    compiled = in_background(lambda: device.compile(source(shapes, Layout(shapes)), OPTIONS)("insert"))
     try:
         yield
     finally:
-        thread.join()
+        wait([compiled])
 
 
 def cuda() -> Choice:
