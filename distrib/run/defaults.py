@@ -15,6 +15,8 @@ _FOR_A_BOX: dict[str, Any] = {
     "batch": 256,
     "replay_ratio": 32,
     "reward_scale_headroom": 1.25,
+    "n_step_share": 0.02,
+    "per_alpha_max": 0.35,
 }
 
 
