@@ -73,7 +73,7 @@ class Chooser:
         program, weights = self._program, self._weights
         envs, convolutions = program.spec.envs, program.spec.network.convolutions
         staged = self._rows, self.inputs, self.input_scales
-        program.launch_threads("stage_inputs", 32 * envs, weights.scales, self.players, pages, *staged)
+        program.launch_warps("stage_inputs", envs, weights.scales, self.players, pages, *staged)
         if not convolutions:
             return
         pool = np.zeros(1, records.POOL)
@@ -82,7 +82,7 @@ class Chooser:
         program.launch_threads("stage_images", threads, pool, weights.scales, self._rows, self._images)
         arguments = weights.network, weights.network, self.input_scales, self._images, self.inputs
         for depth, layer in enumerate(convolutions.layers):
-            program.launch_threads("convolve", 32 * convolve_warps(layer, envs), np.int32(depth), *arguments)
+            program.launch_warps("convolve", convolve_warps(layer, envs), np.int32(depth), *arguments)
 
     def choose(self, pages: np.uint64) -> None:
         weights, layout = self._weights, self._program.layout

@@ -84,7 +84,7 @@ class Exchange:
                 writer.outcomes.address,
                 writer.sights.address,
             )
-            program.launch_threads("read_mask", 2 * 32 * program.spec.envs, *arguments)
+            program.launch_warps("read_mask", 2 * program.spec.envs, *arguments)
 
     def give_back(self) -> None:
         """Lets go of the environment's arrays. The device must have finished reading them."""

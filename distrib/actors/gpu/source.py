@@ -1,12 +1,12 @@
 """The structs that an actor's kernels share with the host, and the text that NVRTC compiles."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from distrib.learner.backend import Shapes
 from distrib.learner.cuda import source as learner
+from distrib.learner.cuda.kernels import KERNEL
 from distrib.learner.cuda.layout import Layout
 from distrib.learner.cuda.records import Record, like, pointer, record
 from distrib.replay.pages import Behaviour
@@ -48,7 +48,6 @@ _LEARNER_FILES = (
     "dimensions.cuh",
 )
 _LEARNER_KERNELS = ("pack", "stage_images", "convolve")
-_KERNEL = re.compile(r'extern "C" __global__ (?:__launch_bounds__\(\w+\) )?void (\w+)')
 
 
 def sight(shapes: Shapes) -> Record:
@@ -65,7 +64,7 @@ def choosing(shapes: Shapes, layout: Layout, gates: Sequence[str] = ()) -> str:
     A market gives the text that defines its `gates`. The learner's other kernels become functions that nothing calls,
     which saves the time to compile them.
     """
-    borrowed = _KERNEL.sub(
+    borrowed = KERNEL.sub(
         lambda found: found[0] if found[1] in _LEARNER_KERNELS else f'extern "C" __device__ inline void {found[1]}',
         learner.source(shapes, layout, _LEARNER_FILES),
     )
@@ -87,10 +86,6 @@ def source(shapes: Shapes, layout: Layout) -> str:
             _read("exchange.cu"),
         ]
     )
-
-
-def kernel_names(text: str) -> list[str]:
-    return _KERNEL.findall(text)
 
 
 def _structs(**structs: Record) -> str:

@@ -1,7 +1,7 @@
 """The device's buffers, and the launch of each kernel over them."""
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,33 +9,17 @@ from distrib import isv
 from distrib.learner.backend import Shapes
 from distrib.learner.cpu.priorities import level_sizes, refresh_groups
 from distrib.learner.cpu.visits import CELLS_PER_ROW
-from distrib.learner.cuda import records, transfers
+from distrib.learner.cuda import records
+from distrib.learner.cuda.kernels import Kernels
 from distrib.learner.cuda.layout import CONTROL_THREADS, FANOUT, THREADS, Layout
 from distrib.learner.cuda.records import value
-from distrib.learner.cuda.source import OPTIONS, source
+from distrib.learner.cuda.source import source
 from distrib.model.convolution import Convolution, Convolutions
 from distrib.replay.pages import NO_ERROR, Behaviour
 
 if TYPE_CHECKING:
     from distrib.learner.cuda.device import Device, Lane
 
-_WARPS_PER_BLOCK = 4  # for kernels whose warps work alone; small blocks spread a batch over many multiprocessors
-_KERNELS = (
-    "insert",
-    "measure_novelty",
-    "raise_leaves",
-    "sum_level",
-    "sample",
-    "forward",
-    "loss",
-    "backward",
-    "gradients",
-    "adam",
-    "pack",
-    "control",
-    "post_behaviour",
-)
-_IMAGE_KERNELS = ("stage_images", "convolve", "spread_deltas", "convolution_gradients")
 _WARP_ROWS, _SLICE_COLUMNS = 16, 64  # as in convolutions.cu
 
 
@@ -50,28 +34,26 @@ def convolve_warps(layer: Convolution, images: int) -> int:
     return -(-images * layer.height * layer.width // _WARP_ROWS)
 
 
-class Stages:
+class Stages(Kernels):
     """Holds the device's buffers, and launches each stage of the update.
 
     No argument of a stage ever changes: whatever varies is in the buffers.
     """
 
     def __init__(self, device: "Device", shapes: Shapes, seed: int, most_inserted: int) -> None:
-        self._device = device
         self._shapes = shapes
         self._seed = np.uint64(seed)
         self.layout = layout = Layout(shapes)
-        find = device.compile(source(shapes, layout), OPTIONS)
-        self._kernels = {name: find(name) for name in _KERNELS + _IMAGE_KERNELS * bool(len(layout.convolutions))}
-        self._memories: list[Any] = []
+        super().__init__(device, source(shapes, layout))
         network = shapes.network
         rows = layout.rows
-        new = self._allocate
+        new = self.zeros
 
         self.level_sizes = level_sizes(shapes.pool_rows, FANOUT)
         self.level_starts = [0, *itertools.accumulate(self.level_sizes)][:-1]
         self.pages = new(shapes.page_format.dtype, shapes.pool_pages + shapes.fresh_pages)
-        self.errors, self.tree = new(np.float32, self.level_sizes[0]), new(np.float32, sum(self.level_sizes))
+        self.errors = self.upload(np.full(self.level_sizes[0], NO_ERROR, np.float32))
+        self.tree = new(np.float32, sum(self.level_sizes))
         refreshed = refresh_groups(shapes.pool_rows, FANOUT)
         starts = (self.level_starts + [0] * records.MOST_LEVELS)[: records.MOST_LEVELS]
         self.pool = value(
@@ -101,7 +83,7 @@ class Stages:
             for _ in range(2)
         )
         self.transposed = new(np.float16, layout.weights.size)
-        self.tiles = new(records.TILE, len(layout.tiles))
+        self.tiles = self.upload(layout.tiles)
 
         self.batch = new(records.row(network.actions, len(network.choices)), rows)
         self.inputs, self.input_scales = new(np.float16, layout.inputs.size), new(np.float32, 2 * rows)
@@ -113,11 +95,8 @@ class Stages:
         self.td_errors = new(np.float32, shapes.prioritized_rows)
         self.gradient = new(np.float32, network.size)
         self.tile_squares = new(np.float32, len(layout.tiles))
-        self.images = new(np.float16, max(layout.images.size, 1))
-        self.convolution_parts = new(np.float32, 32 * 32 * max(layout.parts.size, 1))
-
-        transfers.write(device, int(self.tiles), layout.tiles)
-        transfers.write(device, int(self.errors), np.full(self.level_sizes[0], NO_ERROR, np.float32))
+        self.images = new(np.float16, layout.images.size)
+        self.convolution_parts = new(np.float32, 32 * 32 * layout.parts.size)
 
     def insert(self, pages: int, places: int, count: int, new_pages: int, filled: tuple[int, int]) -> None:
         arguments = (
@@ -128,15 +107,15 @@ class Stages:
             value(records.FILLED, *filled),
         )
         written = self.filled, self.counters, self.novelty, self.inserted_groups
-        self._launch("insert", count, 128, *arguments, self.isv, *written)
-        self._launch("measure_novelty", 1, 1, self.novelty, self.isv)
+        self.launch("insert", count, 128, *arguments, self.isv, *written)
+        self.launch("measure_novelty", 1, 1, self.novelty, self.isv)
         self._rebuild(self.inserted_groups, 2 * count, self.isv + np.uint64(4 * isv.at.per_alpha), "main")
 
     def post(self, behaviour: Behaviour) -> None:
-        self._launch("post_behaviour", 1, 1, value(records.BEHAVIOUR, *vars(behaviour).values()), self.mailbox)
+        self.launch("post_behaviour", 1, 1, value(records.BEHAVIOUR, *vars(behaviour).values()), self.mailbox)
 
     def pack(self) -> None:
-        self._launch(
+        self.launch(
             "pack",
             len(self.layout.tiles),
             THREADS,
@@ -149,7 +128,7 @@ class Stages:
 
     def sample(self, lane: "Lane" = "main") -> None:
         read = self.pool, self.filled, self.isv, self.scales, self.counters, self._seed
-        self._launch_warps(
+        self.launch_warps(
             "sample",
             self._shapes.batch + 1,
             *read,
@@ -170,16 +149,16 @@ class Stages:
         if not convolutions:
             return
         threads = image_threads(convolutions, self.layout, 2 * batch)
-        self._launch("stage_images", -(-threads // THREADS), THREADS, self.pool, self.scales, self.batch, self.images)
+        self.launch("stage_images", -(-threads // THREADS), THREADS, self.pool, self.scales, self.batch, self.images)
         arguments = self.online, self.target, self.input_scales, self.images, self.inputs
         for depth, layer in enumerate(convolutions.layers):
-            self._launch_warps("convolve", 3 * convolve_warps(layer, batch), np.int32(depth), *arguments)
+            self.launch_warps("convolve", 3 * convolve_warps(layer, batch), np.int32(depth), *arguments)
 
     def forward(self) -> None:
         tiles = self.layout.forward_row_tiles
         read = self.online, self.target, self.batch, self.inputs, self.input_scales, self.isv
         written = self.saved, self.logits, self.values, self.shares
-        self._launch(
+        self.launch(
             "forward",
             3 * self.layout.rows // (16 * tiles),
             THREADS,
@@ -191,7 +170,7 @@ class Stages:
     def loss(self) -> None:
         read = self.batch, self.logits, self.values, self.shares, self.isv, self.counters
         threads = self.layout.loss_threads
-        self._launch(
+        self.launch(
             "loss",
             -(-32 * self.layout.row_warps * (self._shapes.batch + 1) // threads),
             threads,
@@ -206,7 +185,7 @@ class Stages:
     def backward(self) -> None:
         tiles = self.layout.backward_row_tiles
         arguments = self.online, self.transposed, self.saved
-        self._launch(
+        self.launch(
             "backward",
             self.layout.rows // (16 * tiles),
             THREADS,
@@ -222,11 +201,11 @@ class Stages:
         inputs = [layer.input_shape for layer in convolutions.layers] + [(1, 1, convolutions.features)]
         for depth, (height, width, channels) in list(enumerate(inputs))[:0:-1]:
             warps = -(-rows * height * width // _WARP_ROWS) * -(-channels // _SLICE_COLUMNS)
-            self._launch_warps("spread_deltas", warps, np.int32(depth), self.transposed, self.saved, self.images)
-        self._launch("convolution_gradients", self.layout.parts.size, THREADS, self.images, self.convolution_parts)
+            self.launch_warps("spread_deltas", warps, np.int32(depth), self.transposed, self.saved, self.images)
+        self.launch("convolution_gradients", self.layout.parts.size, THREADS, self.images, self.convolution_parts)
 
     def gradients(self) -> None:
-        self._launch(
+        self.launch(
             "gradients",
             len(self.layout.tiles),
             THREADS,
@@ -239,7 +218,7 @@ class Stages:
 
     def adam(self) -> None:
         read = self.tiles, self.gradient, self.tile_squares, self.step
-        self._launch(
+        self.launch(
             "adam",
             len(self.layout.tiles),
             THREADS,
@@ -255,7 +234,7 @@ class Stages:
         self._rebuild(self.groups, self.group_count, self.step, lane)  # alpha is a Step's first member
 
     def control(self, lane: "Lane" = "main") -> None:
-        self._launch(
+        self.launch(
             "control",
             1,
             CONTROL_THREADS,
@@ -268,20 +247,8 @@ class Stages:
         )
 
     def _rebuild(self, groups: np.uint64, count: int, alpha: np.uint64, lane: "Lane") -> None:
-        self._launch_warps("raise_leaves", count, self.pool, groups, np.int32(count), alpha, self.isv, lane=lane)
+        self.launch_warps("raise_leaves", count, self.pool, groups, np.int32(count), alpha, self.isv, lane=lane)
         levels = [self.tree + np.uint64(4 * start) for start in self.level_starts]
         for height, (below, level) in enumerate(itertools.pairwise(levels[1:]), start=1):
             shift = height * (FANOUT.bit_length() - 1)
-            self._launch_warps("sum_level", count, below, level, groups, np.int32(count), np.int32(shift), lane=lane)
-
-    def _allocate(self, dtype: Any, count: int = 1) -> np.uint64:
-        self._memories.append(self._device.allocate(np.dtype(dtype).itemsize * count))
-        return np.uint64(self._memories[-1].address)
-
-    def _launch(
-        self, kernel: str, blocks: int, threads: int, *arguments: Any, shared: int = 0, lane: "Lane" = "main"
-    ) -> None:
-        self._device.launch(self._kernels[kernel], blocks, threads, arguments, shared, lane)
-
-    def _launch_warps(self, kernel: str, warps: int, *arguments: Any, lane: "Lane" = "main") -> None:
-        self._launch(kernel, -(-warps // _WARPS_PER_BLOCK), 32 * _WARPS_PER_BLOCK, *arguments, lane=lane)
+            self.launch_warps("sum_level", count, below, level, groups, np.int32(count), np.int32(shift), lane=lane)

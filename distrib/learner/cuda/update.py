@@ -9,7 +9,7 @@ next batch is drawn after this update's priorities and knobs are written. With a
 come before `forward`, and their gradients after `backward`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import astuple
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -43,6 +43,8 @@ STAGES = (
 )
 GRAPH_SIZES = (64, 32, 16, 8, 4, 2, 1)  # updates in each captured graph; any count is a sum of a few
 _MOST_ERRORS_IN_FLIGHT = 1 << 20  # rows
+
+_Piece = tuple[int, int, int]  # the addresses of some pages and of their places on the device, and their count
 
 
 class CudaBackend:
@@ -93,22 +95,30 @@ class CudaBackend:
     def insert(self, pages: Pages | DevicePages, placement: Placement) -> None:
         self._device.wait("main", self._copied_out)
         places = np.stack([placement.slots, placement.fresh_slots], axis=1, dtype=np.int32).view(np.uint8)
-        page_bytes, place_bytes = self._shapes.page_format.dtype.itemsize, records.PLACE.itemsize
-        filled = placement.filled_pages, placement.filled_fresh_pages
-        at_once = self._piece if isinstance(pages, np.ndarray) else self._piece * page_bytes // place_bytes
-        for start in range(0, len(pages), at_once):  # as many as the inbox holds, or as many of their places
-            some = slice(start, start + at_once)
-            uploaded = [raw(pages[some])] if isinstance(pages, np.ndarray) else []
-            with self._inbox.sent(*uploaded, places[some]) as address:
-                places_at = address + sum(part.nbytes for part in uploaded)
-                pages_at = address if isinstance(pages, np.ndarray) else pages.address + start * page_bytes
-                for first in range(0, len(places[some]), self._piece):
-                    count = min(self._piece, len(places[some]) - first)
-                    addresses = pages_at + first * page_bytes, places_at + first * place_bytes
-                    self.stages.insert(*addresses, count, placement.new_pages - start - first, filled)
+        filled, done = (placement.filled_pages, placement.filled_fresh_pages), 0
+        pieces = self._sent(pages, places) if isinstance(pages, np.ndarray) else self._resident(pages, places)
+        for pages_at, places_at, count in pieces:
+            self.stages.insert(pages_at, places_at, count, placement.new_pages - done, filled)
+            done += count
         self._inserted = self._device.mark()
-        if not isinstance(pages, np.ndarray):
-            pages.keep_until(self._inserted)
+
+    def _sent(self, pages: Pages, places: Bytes) -> Iterator[_Piece]:
+        for start in range(0, len(pages), self._piece):
+            some = slice(start, start + self._piece)
+            with self._inbox.sent(raw(pages[some]), places[some]) as address:
+                yield address, address + pages[some].nbytes, len(places[some])
+
+    def _resident(self, pages: DevicePages, places: Bytes) -> Iterator[_Piece]:
+        """Only the places travel, and so the inbox holds those of many pieces."""
+        page_bytes, place_bytes = self._shapes.page_format.dtype.itemsize, records.PLACE.itemsize
+        at_once = self._piece * page_bytes // place_bytes
+        for start in range(0, len(pages), at_once):
+            some = places[start : start + at_once]
+            with self._inbox.sent(some) as address:
+                for first in range(0, len(some), self._piece):
+                    count = min(self._piece, len(some) - first)
+                    yield pages.address + (start + first) * page_bytes, address + first * place_bytes, count
+        pages.keep_until(self._device.mark())
 
     def copy_out(self, first_slot: int, count: int) -> Callable[[], Pages]:
         """Starts copying up to a piece of the pool's pages, as `insert` left them, beside the updates.
