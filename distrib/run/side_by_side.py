@@ -4,12 +4,14 @@ import hashlib
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
+from distrib.background import in_background
 from distrib.cluster import choice
 from distrib.cluster.base import Cluster, Resources
 from distrib.cluster.portion import Portion
@@ -137,14 +139,23 @@ class _Seeds:
             resources = cluster.resources()
             at_once = runs_at_once(count, first.settings, resources)
             display.say(f"{beginning}, {at_once} at a time")
-            portion = partial(nullcontext, Portion(cluster, resources, at_once))
-            threads = ThreadPoolExecutor(at_once, "distrib-seed")
+            portion = Portion(cluster, resources, at_once)
+            waiting = deque(self._sessions)
+
+            def take_turns() -> None:
+                while True:
+                    try:
+                        session = waiting.popleft()
+                    except IndexError:
+                        return
+                    run_one(lambda: nullcontext(portion), session)
+
+            runs = [in_background(take_turns) for _ in range(at_once)]
             try:
-                runs = [threads.submit(run_one, portion, session) for session in self._sessions]
                 while wait(runs, 0.2).not_done:  # a wait with no end would hold signals back on Windows
                     pass
             finally:
-                threads.shutdown(wait=False, cancel_futures=True)
+                waiting.clear()
             for run in runs:
                 run.result()
 
