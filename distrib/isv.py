@@ -141,9 +141,12 @@ SLOTS: tuple[Slot, ...] = (
 
     *_knob((160, 161, 162, 163), "n_step", 3, (1, 16), Range(1, 32), "Steps summed into a return, to the nearest whole one"),
     Slot(164, "n_step_share", "target", 0.03, "The share of the horizon that a return spans", _RATE),
+    Slot(165, "rewards_per_episode", "signal", ABSENT, "Mean count of the steps in an episode whose reward is not 0"),
+    Slot(166, "n_step_sparse", "target", 8, "n_step is at least this over rewards_per_episode, or over 1 if that is less", Range(0, 32)),
 
     *_knob((170, 171, 172, 173), "novelty", 0, (0, 0.3), _NOT_NEGATIVE, "Bonus, in scaled reward, for reaching an observation that the pool holds once; it is gone at 512 times"),
     Slot(174, "novelty_target", "target", 0.5, "Most that the bonus may add up to over a horizon, on average", _NOT_NEGATIVE),
+    Slot(178, "novelty_target_paid", "target", 0.05, "What novelty_target is lowered to once a running return has been positive", _NOT_NEGATIVE),
     Slot(175, "mean_novelty", "signal", ABSENT, "Mean share of the bonus that the pool's rows earn; near 1 if no observation repeats"),
     Slot(176, "mean_novelty_most", "target", 0.5, "The mean_novelty from which observations repeat too seldom for a bonus", _RATE),
     Slot(177, "search_until", "target", 0.7, "Share of the run by which novelty and random_share_unpaid have faded; they start to at half of that", _RATE),
@@ -259,7 +262,7 @@ CONTROLLERS: tuple[Controller, ...] = (
         Knob("gate_short", ("gate_return_min", "gate_return_max")),
     ),
     _controller("q_distill_lambda", "distill_kl", "q_distill_lambda_target"),
-    _controller("n_step", "episode_length"),
+    _controller("n_step", "rewards_per_episode"),
     _controller("novelty", "mean_novelty"),
     _controller("kappa", "non_greedy", "kappa_target"),
     _controller("random_share", "return_variety", "random_share_target"),

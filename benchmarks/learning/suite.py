@@ -163,6 +163,8 @@ ABLATIONS = [
         "q_distill_lambda": (0.1, 3),
         "kappa": (0.03, 1),
         "random_share": (0.02, 0.2),
+        "n_step": (1, 3, 8),
+        "novelty": (0, 0.01),
     }.items()
     for value in values
 ] + [f"v_min={-end}+v_max={end}" for end in (0.5, 10)]

@@ -16,7 +16,7 @@ class Tally:
         self._measures = measures
         self._steps = 0
         self._episodes: list[Episodes] = []
-        self._returns, self._lengths, self._discounted = np.zeros((3, envs))
+        self._returns, self._lengths, self._rewarded_steps, self._discounted = np.zeros((4, envs))
         self._early, self._early_steps = np.zeros((2, envs))  # the rewards and the steps, discounted from the start
         self._sums = asdict(Behaviour())
 
@@ -32,6 +32,7 @@ class Tally:
         sums = self._sums
         rewards = np.where(valid & (np.abs(rewards) <= np.finfo(np.float32).max), rewards, 0)
         self._returns += rewards
+        self._rewarded_steps += rewards != 0
         weights = valid * float(gamma) ** (2 * self._lengths)
         self._early += weights * rewards
         self._early_steps += weights
@@ -49,11 +50,12 @@ class Tally:
             sums["early_squares"] += float(early @ early)
             sums["early_products"] += float(early @ returns)
             sums["episode_steps"] += float(self._lengths[ended].sum())
+            sums["episode_rewards"] += float(self._rewarded_steps[ended].sum())
             lengths = self._lengths[ended].astype(np.int64)
             steps = np.full(len(lengths), self._steps)
             self._episodes.append(Episodes(steps, returns, lengths, self._measures(ended)))
             self._returns[ended] = self._lengths[ended] = self._discounted[terminated] = 0
-            self._early[ended] = self._early_steps[ended] = 0
+            self._early[ended] = self._early_steps[ended] = self._rewarded_steps[ended] = 0
 
     def _foreseen(self, ended: Mask) -> Floats:
         """What these episodes' starts show of their returns: those discounted at half the horizon, and a steady income.

@@ -188,6 +188,7 @@ class Behaviour:
     early_returns: float = 0  # what the episodes' starts show of their returns; see actors.Tally
     early_squares: float = 0
     early_products: float = 0  # of each one's early return and its whole one
+    episode_rewards: float = 0  # the episodes' steps whose reward was not 0
 
     def __add__(self, other: Self) -> Self:
         sums = {field.name: getattr(self, field.name) + getattr(other, field.name) for field in fields(self)}

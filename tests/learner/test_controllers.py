@@ -204,6 +204,7 @@ def test_the_fused_launch_follows_numpy_through_a_random_run(device):
             early_returns=0.5,
             early_squares=rng.uniform(1, 2),
             early_products=rng.uniform(-1, 0),
+            episode_rewards=rng.integers(8),
         )
         drive = (
             totals,

@@ -82,6 +82,8 @@ def test_observations_that_never_repeat_earn_no_bonus_even_in_a_full_pool(make_b
     [
         ({"mean_novelty": 0.1}, 0.5 / 100 * 8),
         ({"mean_novelty": 0.1, "episode_length": 20}, 0.5 / 20 * 8),
+        ({"mean_novelty": 0.1, "return_high": 0.001}, 0.05 / 100 * 8),
+        ({"mean_novelty": 0.1, "return_high": 0.001, "novelty_target": 0.01}, 0.01 / 100 * 8),
         ({"mean_novelty": 0.5}, 0),
         ({"mean_novelty": 0}, 0.3),
         ({"mean_novelty": 0, "planned_updates": 1000, "update_step": 349}, 0.3),
@@ -129,6 +131,17 @@ def played(first_rewards, last_rewards, length=300):
         rewards = np.asarray(first_rewards) * (step == 0) + np.asarray(last_rewards) * ends
         tally.step(everyone, rewards.astype(float), ends, ends, 0.99)
     return tally.take()
+
+
+@pytest.mark.parametrize(("first", "last", "rewards", "n_step"), [(0, 0, 0, 8), (0, 1, 1, 8), (-1, 3, 2, 4)])
+def test_returns_are_long_where_an_episode_has_few_rewards(after, first, last, rewards, n_step):
+    values = after(played([first] * 4, [last] * 4))
+    assert (values["rewards_per_episode"], values["n_step"]) == (rewards, n_step)
+
+
+def test_many_rewards_leave_the_length_of_a_return_to_the_horizon(after):
+    values = after(Behaviour(steps=600, episodes=2, episode_steps=600, episode_rewards=40))
+    assert values["n_step"] == pytest.approx(3, rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_an_image_is_shown_beside_its_distribution(shape):
 def test_the_page_has_the_curve_every_controller_and_a_distribution(eventful):
     controllers = {f"{controller.name} and {controller.signal}" for controller in isv.CONTROLLERS}
     assert {"Training and evaluation returns", "A typical observation"} <= set(eventful.charts)
-    newer_than_the_run = {"n_step and episode_length", "novelty and mean_novelty"}
+    newer_than_the_run = {"n_step and rewards_per_episode", "novelty and mean_novelty"}
     assert controllers - set(eventful.charts) == newer_than_the_run
 
 

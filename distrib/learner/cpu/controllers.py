@@ -74,21 +74,27 @@ def gamma(isv: Values) -> None:
 def n_step(isv: Values) -> None:
     """A value fades a little with each bootstrap, so a long horizon needs long returns.
 
-    A short one does not, and is then spared the bias that exploring moves put into them.
+    A short one does not, and is then spared the bias that exploring moves put into them. But where an episode has
+    only a reward or two, nothing else holds the values between them in order, and a greedy policy walks in circles.
     """
-    isv[at.n_step] = _clamp(isv[at.n_step_share] / (1 - isv[at.gamma]), isv[at.n_step_min], isv[at.n_step_max])
+    steps = isv[at.n_step_share] / (1 - isv[at.gamma])
+    if present(rewards := isv[at.rewards_per_episode]):
+        steps = max(steps, isv[at.n_step_sparse] / max(rewards, 1))
+    isv[at.n_step] = _clamp(steps, isv[at.n_step_min], isv[at.n_step_max])
 
 
 def novelty(isv: Values) -> None:
     """The rarer novelty is, the more it is worth, so that its sum over a horizon stays below the target.
 
+    Once something has paid, that sum must lie well below the payment, or the agent would rather not end its episodes.
     Where nearly all is new, a bonus would point nowhere, and there is none. It fades, so a run ends on true returns.
     """
     if not present(mean := isv[at.mean_novelty]):
         return
     horizon = 1 / (1 - isv[at.gamma])
     steps = min(horizon, isv[at.episode_length]) if isv[at.episode_length] > 0 else horizon
-    goal = isv[at.novelty_target] / steps * (1 / max(mean, RAREST_NOVELTY) - 1 / isv[at.mean_novelty_most])
+    target = min(isv[at.novelty_target], isv[at.novelty_target_paid] if isv[at.return_high] > 0 else math.inf)
+    goal = target / steps * (1 / max(mean, RAREST_NOVELTY) - 1 / isv[at.mean_novelty_most])
     faded = _clamp(goal, 0, isv[at.novelty_max]) * _search_left(isv)
     isv[at.novelty] = max(faded, isv[at.novelty_min])
 

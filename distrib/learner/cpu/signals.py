@@ -60,6 +60,7 @@ def _measure_episodes(isv: Values, behaviour: Behaviour) -> None:
     isv[at.episodes_seen] += count
     weight = max(1 - (1 - isv[at.episode_length_rate]) ** count, count / isv[at.episodes_seen])
     isv[at.episode_length] = _blended(isv[at.episode_length], behaviour.episode_steps / count, weight)
+    isv[at.rewards_per_episode] = _blended(isv[at.rewards_per_episode], behaviour.episode_rewards / count, weight)
     if not (behaviour.episode_squares <= _LARGEST and behaviour.early_squares <= _LARGEST):
         return
     weight = weight if present(isv[at.episode_return_square]) else 1

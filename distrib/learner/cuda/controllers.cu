@@ -51,7 +51,10 @@ __device__ __forceinline__ void gamma(float* isv) {
 }
 
 __device__ __forceinline__ void n_step(float* isv) {
-    Knob{at::n_step, at::n_step_min, at::n_step_max}.set(isv, isv[at::n_step_share] / (1 - isv[at::gamma]));
+    const float rewards = isv[at::rewards_per_episode];
+    float steps = isv[at::n_step_share] / (1 - isv[at::gamma]);
+    if (present(rewards)) steps = fmaxf(steps, isv[at::n_step_sparse] / fmaxf(rewards, 1));
+    Knob{at::n_step, at::n_step_min, at::n_step_max}.set(isv, steps);
 }
 
 __device__ __forceinline__ void novelty(float* isv) {
@@ -59,8 +62,9 @@ __device__ __forceinline__ void novelty(float* isv) {
     if (!present(mean)) return;
     const float horizon = 1 / (1 - isv[at::gamma]);
     const float steps = isv[at::episode_length] > 0 ? fminf(horizon, isv[at::episode_length]) : horizon;
-    const float goal =
-        isv[at::novelty_target] / steps * (1 / fmaxf(mean, RAREST_NOVELTY) - 1 / isv[at::mean_novelty_most]);
+    const float target =
+        fminf(isv[at::novelty_target], isv[at::return_high] > 0 ? isv[at::novelty_target_paid] : INFINITE);
+    const float goal = target / steps * (1 / fmaxf(mean, RAREST_NOVELTY) - 1 / isv[at::mean_novelty_most]);
     const float faded = clamped(goal, 0.f, isv[at::novelty_max]) * search_left(isv);
     isv[at::novelty] = fmaxf(faded, isv[at::novelty_min]);
 }

@@ -51,6 +51,7 @@ __device__ __forceinline__ void measure_episodes(float* isv, const Behaviour& be
     const float seen = isv[at::episodes_seen] += count;
     float weight = fmaxf(1 - powf(1 - isv[at::episode_length_rate], count), count / seen);
     isv[at::episode_length] = blended(isv[at::episode_length], behaviour.episode_steps / count, weight);
+    isv[at::rewards_per_episode] = blended(isv[at::rewards_per_episode], behaviour.episode_rewards / count, weight);
     if (!(behaviour.episode_squares <= LARGEST && behaviour.early_squares <= LARGEST)) return;
     if (!present(isv[at::episode_return_square])) weight = 1;
     const auto average = [&](int slot, float total) { return isv[slot] += weight * (total / count - isv[slot]); };

@@ -85,6 +85,7 @@ extern "C" __global__ void trade(
         account.early += weight * reward;
         account.early_steps += weight;
         account.length += 1;
+        account.rewarded_steps += float(reward) != 0;
         account.discounted = isv[at::gamma] * account.discounted + reward;
         sums.steps += 1;
         sums.market_steps += 1;
@@ -94,6 +95,7 @@ extern "C" __global__ void trade(
         if (ended) {
             sums.episodes += 1;
             sums.episode_steps += account.length;
+            sums.episode_rewards += account.rewarded_steps;
             sums.episode_returns += account.equity;
             sums.episode_squares += account.equity * account.equity;
             const double early_rate = account.early / account.early_steps;

@@ -29,7 +29,7 @@ ACCOUNT = record(
     discounted=np.float64,  # this and the next are as in actors/tally.py
     early=np.float64,
     early_steps=np.float64,
-    **dict.fromkeys(("age", "since_fill", "decision", "steps_left", "length"), np.int64),
+    **dict.fromkeys(("age", "since_fill", "decision", "steps_left", "length", "rewarded_steps"), np.int64),
 )
 # Of one row: the episode's return, and its length if it ends there, or else 0, or -1 if the row is no step.
 ENDING = record(total=np.float32, length=np.int32)
