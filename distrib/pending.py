@@ -1,7 +1,7 @@
 """Results that may not be there yet: a call to a worker, or a copy from the device."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
 T_co = TypeVar("T_co", covariant=True)
@@ -23,6 +23,13 @@ class Done(Generic[T_co]):
 
     def result(self) -> T_co:
         return self.value
+
+
+@dataclass(frozen=True)
+class Shared(Done[T_co]):
+    """An argument of several calls, which a cluster need send only once."""
+
+    copies: list[Any] = field(default_factory=list)  # the cluster's own handle to it, once it has one
 
 
 class WorkerLost(Exception):

@@ -14,7 +14,7 @@ from distrib.cluster.base import CannotTravel, Placement, Resources
 from distrib.cluster.choice import has_nvidia_driver
 from distrib.cluster.cleanup import Cleanup
 from distrib.errors import DistribError
-from distrib.pending import Done, WorkerLost, WorkerRaised, WorkerSilent
+from distrib.pending import Done, Shared, WorkerLost, WorkerRaised, WorkerSilent
 
 _LEAST_GPU_SHARE = 0.01  # which is enough for Ray to let a worker see a GPU
 
@@ -153,6 +153,10 @@ def _sendable(argument: Any) -> Any:
     """A reference lets Ray move a large result straight from where it was made."""
     if isinstance(argument, RayCall):
         return argument.reference
+    if isinstance(argument, Shared):
+        if not argument.copies:
+            argument.copies.append(ray.put(argument.value))
+        return argument.copies[0]
     return argument.value if isinstance(argument, Done) else argument
 
 

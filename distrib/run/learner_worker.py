@@ -132,6 +132,7 @@ class LearnerWorker:
             envs_per_actor=plan.actor.envs,
             page_steps=settings.page_steps,
             most_pages_per_env=most_pages_per_env(self._shapes, plan.actor.envs),
+            updates_for_a_snapshot=plan.updates_for_a_snapshot,
         )
         if plan.gpu_actors and not self._rotation:
             piece = self._shapes.page_format.pages_per_piece

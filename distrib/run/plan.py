@@ -31,6 +31,7 @@ _FEWEST_ENVS = 16
 _MOST_ENVS_PER_ACTOR = {"copies": 256, "vector": 4096, "threads": 64, "device": 4096, "kernels": 4096}
 _WORK_FOR_A_GPU = 2**23  # multiplications in an actor's step, from which a trip to the GPU is faster than NumPy
 _UPDATES_FOR_A_CHUNK = {False: 32, True: 512}  # by GPU: enough to hide a chunk's transfer; more only adds lag
+_WEIGHTS_SENT_IN_AN_UPDATE = 8192  # by Ray, in the time of one on a GPU
 _LONGEST_ROLLOUT = 8  # pages
 _FRESH_STEPS = 64
 _MOST_DEFAULT_SHARDS = 4
@@ -70,6 +71,11 @@ class Plan:
     @property
     def chunks_in_flight(self) -> int:
         return self.actors * ROLLOUTS_IN_FLIGHT
+
+    @property
+    def updates_for_a_snapshot(self) -> int:
+        """The updates that take as long as sending a snapshot does. On a CPU, a single one takes longer."""
+        return self.wants_gpu * self.actor.network.size // _WEIGHTS_SENT_IN_AN_UPDATE
 
     @property
     def longest_rollout(self) -> int:

@@ -18,7 +18,7 @@ from distrib.errors import DistribError
 from distrib.isv import at
 from distrib.learner.backend import Reading
 from distrib.learner.learner import Learner
-from distrib.pending import Call, Done, Link, Pending, WorkerLost, WorkerSilent, first_ready
+from distrib.pending import Call, Done, Link, Pending, Shared, WorkerLost, WorkerSilent, first_ready
 from distrib.replay.pages import Chunk, DeviceChunk, joined
 from distrib.replay.rotation import Rotation
 from distrib.replay.store import Store
@@ -43,6 +43,7 @@ class Rules:
     envs_per_actor: int
     page_steps: int
     most_pages_per_env: int
+    updates_for_a_snapshot: int
 
 
 @dataclass
@@ -76,6 +77,7 @@ class Schedule:
         self._seats = [_Seat(link) for link in actors]
         self._turns = deque(range(len(actors)))
         self._readings: deque[tuple[int, Pending[Reading]]] = deque()
+        self._share_latest()
         for actor in range(len(actors)):
             self.seat(actor, actors[actor])
 
@@ -122,14 +124,25 @@ class Schedule:
         """Brings `latest` up to the present."""
         self.deliver()
         self.latest = self.learner.backend.read().result()
+        self._share_latest()
+
+    def _share_latest(self) -> None:
+        self._snapshot = Shared(self.latest.snapshot)
+        self._snapshot_updates, self._snapshot_uses = self.latest.counters.updates, 0
 
     def _ask(self, actor: int) -> None:
-        rules, seat, snapshot = self._rules, self._seats[actor], self.latest.snapshot
+        """A large snapshot takes longer to send than a small chunk's updates, so up to a round of actors share one."""
+        rules, seat = self._rules, self._seats[actor]
+        age = self.latest.counters.updates - self._snapshot_updates
+        if age >= rules.updates_for_a_snapshot or self._snapshot_uses >= len(self._seats):
+            self._share_latest()
+        self._snapshot_uses += 1
+        snapshot = self._snapshot.value
         pages = min(max(1, round(float(snapshot.isv[at.rollout_steps]) / rules.page_steps)), rules.most_pages_per_env)
         if not seat.rollouts:
             seat.awaited_since = time.monotonic()
         seat.rollouts.append(
-            (seat.link.call("rollout", snapshot, pages), pages * rules.page_steps * rules.envs_per_actor)
+            (seat.link.call("rollout", self._snapshot, pages), pages * rules.page_steps * rules.envs_per_actor)
         )
 
     def _next_ready(self, seconds: float) -> int | None:

@@ -10,6 +10,7 @@ from distrib.cluster.in_process import LocalWorker
 from distrib.isv import at
 from distrib.model.argmax import softmax, support
 from distrib.pending import WorkerLost
+from distrib.run.plan import Plan
 from tests import toys
 from tests.local_run import LocalRun
 from tests.marks import soak
@@ -21,7 +22,7 @@ class Recording(LocalWorker):
         self.asked = []
 
     def call(self, method, snapshot, pages):
-        self.asked.append((int(snapshot.isv[at.update_step]), pages))
+        self.asked.append((int(snapshot.result().isv[at.update_step]), pages))
         return super().call(method, snapshot, pages)
 
 
@@ -56,6 +57,15 @@ def test_each_actor_gets_the_snapshot_that_follows_its_chunk():
         [0, 0, 8, 24, 40, 56],
         [0, 0, 16, 32, 48, 64],
     ]
+
+
+@pytest.mark.parametrize(
+    ("updates", "expected"), [(16, [8, 8, 24, 24, 40, 40, 56, 56]), (1000, [8, 8, 8, 32, 32, 32, 56, 56])]
+)
+def test_actors_share_a_costly_snapshot_for_at_most_a_round(monkeypatch, updates, expected):
+    monkeypatch.setattr(Plan, "updates_for_a_snapshot", updates)
+    run = LocalRun(toys.Constant, steps=512, actors=3, envs_per_actor=4, learning_starts=0, link=Recording).advance()
+    assert [run.actors[turn % 3].asked[2 + turn // 3][0] for turn in range(8)] == expected
 
 
 @pytest.mark.parametrize(("rollout_steps", "pages"), [(1, 1), (39, 2), (41, 3), (128, 8)])
