@@ -150,6 +150,7 @@ SLOTS: tuple[Slot, ...] = (
     Slot(175, "mean_novelty", "signal", ABSENT, "Mean share of the bonus that the pool's rows earn; near 1 if no observation repeats"),
     Slot(176, "mean_novelty_most", "target", 0.5, "The mean_novelty from which observations repeat too seldom for a bonus", _RATE),
     Slot(177, "search_until", "target", 0.7, "Share of the run by which novelty and random_share_unpaid have faded; they start to at half of that", _RATE),
+    Slot(179, "search_left", "state", 1, "1 for the first half of the search, and then falling to 0 at its end"),
 
     *_knob((30, 31, 32, 33), "tau", 0.05, (0.02, 0.08), _RATE, "Share of the way that the target network moves to the online one in an update"),
     Slot(34, "tau_target", "target", 0.25, "The target_lag that puts tau midway between its bounds, on a log scale", _POSITIVE),
@@ -218,6 +219,7 @@ SLOTS: tuple[Slot, ...] = (
     Slot(124, "q_distill_lambda_target", "target", 0.2, "The distill_kl that puts q_distill_lambda midway between its bounds, on a log scale", _POSITIVE),
     Slot(125, "distill_kl", "signal", ABSENT, "KL from the softmax of Q to the policy head"),
     Slot(126, "distill_temperature", "target", 0.15, "Temperature of that softmax, over the batch's mean gap between the best action and the others", _POSITIVE),
+    Slot(167, "distill_sharpening", "target", 1, "Factor by which that temperature falls as the search ends; 4 in a new run, unless on a market", _POSITIVE),
 
     *_knob((130, 131, 132, 133), "kappa", 0.2, (0.0001, 2), _NOT_NEGATIVE, "Temper of Thompson sampling: 0 is greedy, 1 is plain Thompson sampling"),
     Slot(134, "kappa_target", "target", 0.06, "Wanted non_greedy", _RATE),

@@ -42,6 +42,8 @@ def with_defaults(settings: Settings, environment: Environment) -> Settings:
     if spaces.memory and not spaces.image:
         # Traces are many inputs, of which few matter: finding those takes more updates, and targets with less noise.
         defaults |= {"n_step": 1, "replay_ratio": 2 * settings.replay_ratio}
+    if actions.is_discrete and not spaces.trading:  # a market's gates read the head's probabilities
+        defaults["distill_sharpening"] = 4
     if not actions.is_discrete:
         if settings.eval_head != "q" or ("policy_share" in given and settings.policy_share):
             raise DistribError(

@@ -7,7 +7,7 @@ import numpy as np
 from distrib.isv import Isv, at, present
 from distrib.learner.backend import Counters, Totals
 from distrib.learner.cpu.kurtosis import Values, kurtosis, welford
-from distrib.learner.cpu.signals import measure_behaviour, measure_update
+from distrib.learner.cpu.signals import measure_behaviour, measure_search, measure_update
 from distrib.model.network import Floats
 from distrib.replay.pages import BEHAVIOUR_STEPS, Behaviour
 
@@ -26,6 +26,7 @@ def control(stored: Isv, counters: Counters, totals: Totals, td_errors: Floats, 
         welford(isv, counters.kurtosis_readings)
     measure_update(isv, totals)
     measure_behaviour(isv, behaviour)
+    measure_search(isv)
     for frozen, law in (
         (at.gamma_frozen, gamma),
         (at.n_step_frozen, n_step),
@@ -95,7 +96,7 @@ def novelty(isv: Values) -> None:
     steps = min(horizon, isv[at.episode_length]) if isv[at.episode_length] > 0 else horizon
     target = min(isv[at.novelty_target], isv[at.novelty_target_paid] if isv[at.return_high] > 0 else math.inf)
     goal = target / steps * (1 / max(mean, RAREST_NOVELTY) - 1 / isv[at.mean_novelty_most])
-    faded = _clamp(goal, 0, isv[at.novelty_max]) * _search_left(isv)
+    faded = _clamp(goal, 0, isv[at.novelty_max]) * isv[at.search_left]
     isv[at.novelty] = max(faded, isv[at.novelty_min])
 
 
@@ -140,7 +141,7 @@ def random_share(isv: Values, steps: float, most: float) -> None:
     _band(isv, knob, at.return_variety, at.random_share_target, 1 / factor)
     least = isv[at.random_share_novelty] * min(isv[at.novelty], isv[at.mean_novelty])
     if isv[at.return_high] <= 0:
-        least = max(least, isv[at.random_share_unpaid] * _search_left(isv))
+        least = max(least, isv[at.random_share_unpaid] * isv[at.search_left])
     isv[at.random_share] = max(isv[at.random_share], min(least, isv[at.random_share_max]))
 
 
@@ -213,12 +214,6 @@ def gate_threshold(isv: Values, rate: float, steps: float, most: float) -> None:
         (at.gate_short, at.gate_return_min, at.gate_return_max),
     ):
         isv[gate] = _clamp(isv[gate] * factor, isv[low], isv[high])
-
-
-def _search_left(isv: Values) -> float:
-    """1 for the first half of the search, and then falling to 0 at its end."""
-    planned = isv[at.planned_updates] * isv[at.search_until]
-    return _clamp(2 - 2 * (isv[at.update_step] + isv[at.update_offset]) / planned, 0, 1) if planned > 0 else 1
 
 
 def _band(isv: Values, knob: tuple[int, int, int], signal: int, target: int, factor_if_above: float) -> None:

@@ -54,6 +54,12 @@ def measure_behaviour(isv: Values, behaviour: Behaviour) -> None:
         isv[at.return_peak] = max(isv[at.return_high], -isv[at.return_low])
 
 
+def measure_search(isv: Values) -> None:
+    planned = isv[at.planned_updates] * isv[at.search_until]
+    spent = (isv[at.update_step] + isv[at.update_offset]) / planned if planned > 0 else 0
+    isv[at.search_left] = max(0, min(2 - 2 * spent, 1))
+
+
 def _measure_episodes(isv: Values, behaviour: Behaviour) -> None:
     """Moving averages over episodes. The first few count alike, so that no one of them outweighs the rest."""
     count = behaviour.episodes

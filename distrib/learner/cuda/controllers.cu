@@ -36,11 +36,6 @@ __device__ __forceinline__ void proportional(float* isv, Knob knob, int signal, 
     knob.set(isv, toward(isv[knob.value], goal, isv[at::band_step] - 1));
 }
 
-__device__ __forceinline__ float search_left(const float* isv) {
-    const float planned = isv[at::planned_updates] * isv[at::search_until];
-    return planned > 0 ? clamped(2 - 2 * (isv[at::update_step] + isv[at::update_offset]) / planned, 0.f, 1.f) : 1;
-}
-
 __device__ __forceinline__ void gamma(float* isv) {
     const float length = isv[at::episode_length];
     if (!present(length)) return;
@@ -65,7 +60,7 @@ __device__ __forceinline__ void novelty(float* isv) {
     const float target =
         fminf(isv[at::novelty_target], isv[at::return_high] > 0 ? isv[at::novelty_target_paid] : INFINITE);
     const float goal = target / steps * (1 / fmaxf(mean, RAREST_NOVELTY) - 1 / isv[at::mean_novelty_most]);
-    const float faded = clamped(goal, 0.f, isv[at::novelty_max]) * search_left(isv);
+    const float faded = clamped(goal, 0.f, isv[at::novelty_max]) * isv[at::search_left];
     isv[at::novelty] = fmaxf(faded, isv[at::novelty_min]);
 }
 
@@ -102,7 +97,7 @@ __device__ __forceinline__ void random_share(float* isv, float steps, float most
         isv, {at::random_share, at::random_share_min, at::random_share_max}, at::return_variety,
         at::random_share_target, 1 / factor);
     float least = isv[at::random_share_novelty] * fminf(isv[at::novelty], isv[at::mean_novelty]);
-    if (isv[at::return_high] <= 0) least = fmaxf(least, isv[at::random_share_unpaid] * search_left(isv));
+    if (isv[at::return_high] <= 0) least = fmaxf(least, isv[at::random_share_unpaid] * isv[at::search_left]);
     isv[at::random_share] = fmaxf(isv[at::random_share], fminf(least, isv[at::random_share_max]));
 }
 
@@ -262,6 +257,7 @@ extern "C" __global__ __launch_bounds__(CONTROL_THREADS) void control(
     } else if (lane == 0) {
         measure_behaviour(isv, behaviour);
         isv[at::update_step] = counters->updates = updates;
+        measure_search(isv);
         *mailbox = {};
     }
     __syncthreads();

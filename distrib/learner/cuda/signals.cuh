@@ -41,6 +41,12 @@ __device__ __forceinline__ void measure_policy(float* isv, const Totals& totals)
     }
 }
 
+__device__ __forceinline__ void measure_search(float* isv) {
+    const float planned = isv[at::planned_updates] * isv[at::search_until];
+    const float spent = planned > 0 ? (isv[at::update_step] + isv[at::update_offset]) / planned : 0;
+    isv[at::search_left] = clamped(2 - 2 * spent, 0.f, 1.f);
+}
+
 // The standard deviation over the root mean square.
 __device__ __forceinline__ float variety_of(float mean, float square) {
     return square > 0 ? sqrtf(fmaxf(1 - mean * mean / square, 0)) : 0;
