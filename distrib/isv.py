@@ -149,7 +149,7 @@ SLOTS: tuple[Slot, ...] = (
     Slot(178, "novelty_target_paid", "target", 0.05, "What novelty_target is lowered to once a running return has been positive", _NOT_NEGATIVE),
     Slot(175, "mean_novelty", "signal", ABSENT, "Mean share of the bonus that the pool's rows earn; near 1 if no observation repeats"),
     Slot(176, "mean_novelty_most", "target", 0.5, "The mean_novelty from which observations repeat too seldom for a bonus", _RATE),
-    Slot(177, "search_until", "target", 0.7, "Share of the run by which novelty and random_share_unpaid have faded; they start to at half of that", _RATE),
+    Slot(177, "search_until", "target", 0.7, "Share of the run by which novelty, random_share_unpaid and distill_temperature have faded; they start to at half of that", _RATE),
     Slot(179, "search_left", "state", 1, "1 for the first half of the search, and then falling to 0 at its end"),
 
     *_knob((30, 31, 32, 33), "tau", 0.05, (0.02, 0.08), _RATE, "Share of the way that the target network moves to the online one in an update"),
