@@ -53,6 +53,8 @@ def with_defaults(settings: Settings, environment: Environment) -> Settings:
     if (dimensions := len(actions.dimensions)) > 1:
         # Each of D dimensions makes about 1/D of an action's gap, and their errors add up: widen each D times as much.
         defaults["gap_widening"] = round(1 - (1 - isv.BY_NAME["gap_widening"].default) / dimensions, 4)
+    if given & {"per_alpha_min", "per_alpha_start"}:  # either may lie above a Box's bound
+        defaults.pop("per_alpha_max", None)
     if spaces.image:
         defaults.pop("hidden", None)
     return settings.model_copy(update={name: value for name, value in defaults.items() if name not in given})
