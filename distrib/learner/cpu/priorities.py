@@ -46,8 +46,9 @@ class Priorities:
         self.levels[0].reshape(-1, self.fanout)[groups] = children
         for level in self.levels[1:]:
             level[groups] = np.einsum("ij->i", children)
-            groups = np.unique(groups // self.fanout)
-            children = level.reshape(-1, self.fanout)[groups]
+            parents = level.reshape(-1, self.fanout)
+            groups = groups // self.fanout if len(groups) < len(parents) else np.arange(len(parents))
+            children = parents.take(groups, axis=0)
 
     def draw(self, uniforms: NDArray[np.float32]) -> Indices:
         """uniforms [levels, draws] -> rows, each with chance in proportion to its leaf.

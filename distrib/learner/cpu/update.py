@@ -105,12 +105,12 @@ def differentiate(
         kept = [saved for trace in traces for saved in (trace.normalised, trace.inverse_spread, trace.output)]
         for saved in (*kept, now.torso_input, *now.convolution_inputs):
             saved[~result.used] = 0
-    deltas = backward(online, traces, result.deltas[:, : network.trunk_outputs])
+    rows = len(batch.importance)  # fresh rows train the policy head alone
+    deltas = backward(online, traces, result.deltas[:rows, : network.trunk_outputs])
     gradients(out, now.torso_input, traces, deltas, result.deltas)
     if network.convolutions:
-        rows = len(batch.importance)  # fresh rows train the policy head alone
         features = network.features
-        above = deltas[0].before_norm[:rows] @ online.torso[0].weight[:features].T
+        above = deltas[0].before_norm @ online.torso[0].weight[:features].T
         above *= now.torso_input[:rows, :features] > 0
         convolution_gradients(network.convolutions, online.filters, now.convolution_inputs, above, out.filters)
     return result
