@@ -8,7 +8,7 @@ import re
 import shutil
 import subprocess
 from collections import defaultdict
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -61,10 +61,12 @@ def _library(source):
 
 class EmulatedDevice:
     name = "an emulated GPU"
+    can_overlap = True
 
     def __init__(self):
         self.launches = self.captures = 0
         self._recording = None
+        self._is_overlapping = False
         self._before = defaultdict(frozenset)  # by lane: the launches of this capture that its next one must follow
         self.graphs = []  # for each capture, each launch's kernel and the numbers of the launches that it follows
 
@@ -79,16 +81,24 @@ class EmulatedDevice:
         return np.zeros(size, np.uint8)
 
     def compile(self, source, options):
-        return lambda name: getattr(_library(source), f"launch_{name}")
+        def find(name):
+            kernel = getattr(_library(source), f"launch_{name}")
+            kernel.turns_taken = ctypes.c_int.in_dll(_library(source), "turns_taken")
+            return kernel
+
+        return find
 
     def launch(self, kernel, blocks, threads, arguments, shared=0, lane="main"):
         values = [np.array(argument) for argument in arguments]
+        starts_early = self._is_overlapping
 
         def run():
             addresses = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
             sizes = (ctypes.c_int * (len(values) + 1))(*(value.nbytes for value in values), 0)
+            kernel.turns_taken.value = 0
             wrong = kernel(blocks, threads, shared, addresses, sizes)
             assert not wrong, f"argument {wrong} of {kernel.__name__} has the wrong size"
+            assert not starts_early or kernel.turns_taken.value == blocks * threads, f"{kernel.__name__} does not wait"
 
         self.launches += 1
         if self._recording is None:
@@ -97,6 +107,12 @@ class EmulatedDevice:
             self.graphs[-1].append((kernel.__name__.removeprefix("launch_"), self._before[lane]))
             self._before[lane] |= {len(self._recording)}
             self._recording.append(run)
+
+    @contextmanager
+    def overlapping(self, is_wanted):
+        self._is_overlapping = is_wanted and self.can_overlap
+        yield
+        self._is_overlapping = False
 
     def copy(self, to, source, size, lane="main"):
         assert self._recording is None

@@ -189,3 +189,8 @@ inline HalfPair transposed(HalfPair pair) {
     const auto at = [&](int from_row) { return lanes(from_row * 4 + row / 2) >> (row % 2 * 16) & 0xffff; };
     return at(column) | at(column + 1) << 16;
 }
+
+extern "C" {
+int turns_taken;
+}
+inline void take_turn() { ++turns_taken; }

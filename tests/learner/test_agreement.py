@@ -217,13 +217,20 @@ def test_observations_of_any_size_agree(device, scale):
         assert relative_error(got[name], expected[name]) < 0.02, name
 
 
-@pytest.mark.parametrize("size", [{"batch": 64}, IMAGES["grid_and_numbers"]])
-def test_a_graph_of_many_updates_equals_its_stages_one_by_one(device, size):
-    """The graph's branches run side by side, and this fails if one of its edges is missing."""
+FOUR_LEVELS_OF_TREE = {"inputs": 1, "batch": 16, "steps": 256, "pool_pages": 66_000}
+
+
+@pytest.mark.parametrize("size", [{"batch": 64}, IMAGES["grid_and_numbers"], FOUR_LEVELS_OF_TREE])
+@pytest.mark.parametrize("overlaps", [False, True])
+def test_a_graph_of_many_updates_equals_its_stages_one_by_one(device, size, overlaps):
+    """The graph's kernels run side by side, and this fails if one does not wait for what it needs."""
+    if overlaps and not device.can_overlap:
+        pytest.skip("overlapping launches need Hopper or later")
+    device.can_overlap = overlaps
     shapes = make_shapes(**size)
     backends = [CudaBackend(shapes, make_state(shapes), 7, device) for _ in range(2)]
     for backend in backends:
-        filled(backend, shapes, random_pages(shapes.page_format, shapes.pool_pages))
+        filled(backend, shapes, random_pages(shapes.page_format, min(shapes.pool_pages, 600)))
     count = 23 if device.name.startswith("an emulated") else 1023
     backends[0].update(count, Behaviour())
     stages = backends[1].stages

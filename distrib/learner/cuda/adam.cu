@@ -60,27 +60,29 @@ __device__ __forceinline__ void publish(
 }
 
 extern "C" __global__ __launch_bounds__(THREADS) void adam(
-    const Tile* __restrict__ tiles, const float* __restrict__ gradient, const float* __restrict__ tile_squares,
+    const Tile* __restrict__ tiles, const float* gradient, const float* tile_squares,
     const Step* __restrict__ step_values, Masters masters, Packed online, Packed target, Half* transposed_weights,
     Counters* counters) {
     const Tile tile = tiles[blockIdx.x];
     const Step step = *step_values;
-    float squares = 0;
-    for (int i = threadIdx.x; i < TILES; i += THREADS) squares += tile_squares[i];
-
     float gradients[TILE_PARTS] = {}, firsts[TILE_PARTS] = {}, seconds[TILE_PARTS] = {}, weights[TILE_PARTS] = {},
           targets[TILE_PARTS] = {};
 #pragma unroll
     for (int part = 0; part < TILE_PARTS; ++part) {
         const int i = flat_index(tile, part);
         if (i < 0) continue;
-        gradients[part] = gradient[i];
         firsts[part] = masters.first_moment[i];
         seconds[part] = masters.second_moment[i];
         weights[part] = masters.weights[i];
         targets[part] = masters.target[i];
     }
 
+    take_turn();
+#pragma unroll
+    for (int part = 0; part < TILE_PARTS; ++part)
+        if (const int i = flat_index(tile, part); i >= 0) gradients[part] = gradient[i];
+    float squares = 0;
+    for (int i = threadIdx.x; i < TILES; i += THREADS) squares += tile_squares[i];
     const float norm = sqrtf(block_sum(squares));
     if (blockIdx.x == 0 && threadIdx.x == 0) {
         if (isfinite(norm)) counters->skipped_in_a_row = 0;

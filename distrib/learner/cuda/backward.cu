@@ -33,6 +33,7 @@ __device__ __forceinline__ void backward_from(
         inverse_spreads[band] = saved.floats[layer.inverse_spread + row];
         input_scales[band] = saved.floats[SAVED_INPUT_SCALES + row];
     }
+    if constexpr (LAYER == DEPTH - 1) take_turn();  // with the loads so far on their way
     product.multiply(above, [&](int own, int column, float2 pair, float2) {
         *reinterpret_cast<float2*>(sums + product.own_row(own) * SUMS_STRIDE + column) = pair;
     });

@@ -165,6 +165,7 @@ __device__ __forceinline__ void store_through_relu(Half* place, const Half* outp
 // last. Fresh rows train the policy head alone, so they stop here.
 extern "C" __global__ __launch_bounds__(128) void spread_deltas(
     int depth, const Half* transposed_weights, Saved saved, Half* images) {
+    take_turn();
     at_depth<1, CONVOLUTION_DEPTH>(depth, [&](auto constant) {
         constexpr int LAYER = decltype(constant)::value;
         constexpr Convolution below = CONVOLUTIONS[LAYER - 1];
@@ -224,8 +225,8 @@ extern "C" __global__ __launch_bounds__(128) void spread_deltas(
 
 // Sums the convolutions' gradients. A layer has few tiles and very many pixels, so each tile's sum is split over
 // blocks. `gradients` adds the parts.
-extern "C" __global__ __launch_bounds__(THREADS) void convolution_gradients(
-    const Half* __restrict__ images, float* parts) {
+extern "C" __global__ __launch_bounds__(THREADS) void convolution_gradients(const Half* images, float* parts) {
+    take_turn();
     int depth = 0;
 #pragma unroll
     for (int above = 1; above < CONVOLUTION_DEPTH; ++above) depth += int(blockIdx.x) >= CONVOLUTIONS[above].first_part;

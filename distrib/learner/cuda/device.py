@@ -1,8 +1,9 @@
 """Everything that touches CuPy: memory, streams, compiling, launching and capturing."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, Literal, get_args
 
 import cupy
@@ -14,6 +15,7 @@ from distrib.errors import DistribError
 Lane = Literal["main", "priorities", "control", "copies", "downloads"]
 
 _DEFAULT_SHARED_BYTES = 32 * 1024  # safely under what a kernel gets without asking
+_OVERLAP_DRIVER = 12030  # CUDA 12.3, the first to capture overlapping launches in a graph
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ class Device:
         self.name: str = properties["name"].decode()
         if properties["major"] < 8:
             raise DistribError(f"The {self.name} is too old: the kernels need compute capability 8.0 or later.")
+        is_new_enough = properties["major"] >= 9 and cupy.cuda.runtime.driverGetVersion() >= _OVERLAP_DRIVER
+        self.can_overlap = is_new_enough and find_spec("cuda.bindings") is not None
+        self._is_overlapping = False
 
     def free_bytes(self) -> int:
         return int(cupy.cuda.runtime.memGetInfo()[0])
@@ -74,8 +79,20 @@ class Device:
     ) -> None:
         if shared > _DEFAULT_SHARED_BYTES and kernel.max_dynamic_shared_size_bytes != shared:
             kernel.max_dynamic_shared_size_bytes = shared
+        if self._is_overlapping:
+            _launch_early(kernel, blocks, threads, arguments, shared, self._streams[lane])
+            return
         with self._streams[lane]:
             kernel((blocks,), (threads,), tuple(arguments), shared_mem=shared)
+
+    @contextmanager
+    def overlapping(self, is_wanted: bool) -> Iterator[None]:
+        """Meanwhile each kernel starts before the one ahead has ended, if the device can. It must call `take_turn`."""
+        self._is_overlapping = is_wanted and self.can_overlap
+        try:
+            yield
+        finally:
+            self._is_overlapping = False
 
     def copy(self, to: int, source: int, size: int, lane: Lane = "main") -> None:
         cupy.cuda.runtime.memcpyAsync(to, source, size, cupy.cuda.runtime.memcpyDefault, self._streams[lane].ptr)
@@ -117,3 +134,21 @@ class Device:
         graph = main.end_capture()
         graph.upload(main)
         return lambda: graph.launch(main)
+
+
+def _launch_early(kernel: Any, blocks: int, threads: int, arguments: Sequence[Any], shared: int, stream: Any) -> None:
+    """A programmatic dependent launch, which CuPy does not offer."""
+    from cuda.bindings import driver
+
+    early = driver.CUlaunchAttribute()
+    early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early.value.programmaticStreamSerializationAllowed = 1
+    launch = driver.CUlaunchConfig()
+    launch.gridDimX, launch.gridDimY, launch.gridDimZ = blocks, 1, 1
+    launch.blockDimX, launch.blockDimY, launch.blockDimZ = threads, 1, 1
+    launch.sharedMemBytes, launch.hStream, launch.attrs, launch.numAttrs = shared, stream.ptr, [early], 1
+    values = [np.array(argument) for argument in arguments]
+    addresses = np.array([value.ctypes.data for value in values], np.uintp)
+    (status,) = driver.cuLaunchKernelEx(launch, kernel.kernel.ptr, addresses.ctypes.data, 0)
+    if status:
+        raise cupy.cuda.driver.CUDADriverError(int(status))

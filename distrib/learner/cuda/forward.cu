@@ -103,6 +103,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void forward(
         pass == NOW ? saved : Saved{},
         first_row,
     };
+    take_turn();
     auto first_product = start_forward<0>(block.network);
     const Support support(isv);
     forward_from<0>(first_product, block);

@@ -84,9 +84,10 @@ __device__ __forceinline__ int flat_index(const Tile& tile, int part) {
 }
 
 extern "C" __global__ __launch_bounds__(THREADS) void gradients(
-    const Tile* __restrict__ tiles, Saved saved, const float4* __restrict__ convolution_parts, float* gradient,
+    const Tile* __restrict__ tiles, Saved saved, const float4* convolution_parts, float* gradient,
     float* tile_squares) {
     const Tile tile = tiles[blockIdx.x];
+    take_turn();
     float totals[TILE_PARTS] = {};
     if (CONVOLUTION_DEPTH > 0 && tile.splits > 0) {
 #pragma unroll 8

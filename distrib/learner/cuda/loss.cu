@@ -187,9 +187,10 @@ __device__ __forceinline__ void ppo_loss(
 }
 
 extern "C" __global__ __launch_bounds__(LOSS_THREADS, 1) void loss(
-    const Row* __restrict__ batch, const float* __restrict__ logits, const float* __restrict__ values,
-    const Shares* __restrict__ tile_shares, const float* __restrict__ isv, const Counters* __restrict__ counters,
-    Saved saved, float* errors, Totals* row_totals, float* td_errors, Step* step) {
+    const Row* __restrict__ batch, const float* logits, const float* values, const Shares* tile_shares,
+    const float* __restrict__ isv, const Counters* __restrict__ counters, Saved saved, float* errors,
+    Totals* row_totals, float* td_errors, Step* step) {
+    take_turn();
     const int index = warp_in_grid() / ROW_WARPS;
     const bool leads = threadIdx.x % (32 * ROW_WARPS) == 0;
     if (index >= BATCH) {

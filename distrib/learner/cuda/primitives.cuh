@@ -1,4 +1,4 @@
-// All the inline PTX. It needs no headers, which NVRTC often lacks, and nothing newer than sm_80.
+// All the inline PTX. It needs no headers, which NVRTC often lacks, and works from sm_80 on.
 
 using Half = unsigned short;  // the bits of an FP16 number
 using HalfPair = unsigned;    // two of them, the first in the low bits
@@ -23,4 +23,16 @@ __device__ __forceinline__ void multiply_add(float4& sums, uint4 left, uint2 rig
 __device__ __forceinline__ HalfPair transposed(HalfPair pair) {
     asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
     return pair;
+}
+
+// Waits until the kernel ahead has ended, and then lets the one behind start. It matters only between kernels whose
+// launches overlap (programmatic dependent launch), as they can from Hopper on.
+//
+// Before this call a kernel may write nothing, and read nothing that the one ahead writes. Nor may a pointer to that be
+// `const __restrict__`, or the compiler could move its loads ahead of the wait.
+__device__ __forceinline__ void take_turn() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
 }

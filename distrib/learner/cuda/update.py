@@ -42,6 +42,7 @@ STAGES = (
     "control",
 )
 GRAPH_SIZES = (64, 32, 16, 8, 4, 2, 1)  # updates in each captured graph; any count is a sum of a few
+_MOST_OVERLAPPED_ROWS = 1024  # overlapping launches save time at batch 256, and cost some at 4,096
 _MOST_ERRORS_IN_FLIGHT = 1 << 20  # rows
 
 _Piece = tuple[int, int, int]  # the addresses of some pages and of their places on the device, and their count
@@ -70,12 +71,13 @@ class CudaBackend:
         for left in reversed(range(updates)):
             stages.convolve()
             stages.forward()
-            stages.loss()
-            after_loss = device.mark()
-            stages.backward()
-            stages.convolution_gradients()
-            stages.gradients()
-            stages.adam()
+            with device.overlapping(self._shapes.batch <= _MOST_OVERLAPPED_ROWS):
+                stages.loss()
+                after_loss = device.mark()
+                stages.backward()
+                stages.convolution_gradients()
+                stages.gradients()
+                stages.adam()
             device.wait("control", after_loss)
             stages.control("control")
             device.wait("priorities", after_loss)
