@@ -142,15 +142,16 @@ SLOTS: tuple[Slot, ...] = (
     *_knob((160, 161, 162, 163), "n_step", 3, (1, 16), Range(1, 32), "Steps summed into a return, to the nearest whole one"),
     Slot(164, "n_step_share", "target", 0.03, "The share of the horizon that a return spans", _RATE),
     Slot(165, "rewards_per_episode", "signal", ABSENT, "Mean count of the steps in an episode whose reward is not 0"),
-    Slot(166, "n_step_sparse", "target", 8, "n_step is at least this over rewards_per_episode, or over 1 if that is less", Range(0, 32)),
+    Slot(166, "n_step_sparse", "target", 8, "n_step is at least this over rewards_per_episode, or over 1 if that is less, unless returns are negative", Range(0, 32)),
 
     *_knob((170, 171, 172, 173), "novelty", 0, (0, 0.3), _NOT_NEGATIVE, "Bonus, in scaled reward, for reaching an observation that the pool holds once; it is gone at 512 times"),
     Slot(174, "novelty_target", "target", 0.5, "Most that the bonus may add up to over a horizon, on average", _NOT_NEGATIVE),
     Slot(178, "novelty_target_paid", "target", 0.05, "What novelty_target is lowered to once a running return has been positive", _NOT_NEGATIVE),
     Slot(175, "mean_novelty", "signal", ABSENT, "Mean share of the bonus that the pool's rows earn; near 1 if no observation repeats"),
     Slot(176, "mean_novelty_most", "target", 0.5, "The mean_novelty from which observations repeat too seldom for a bonus", _RATE),
-    Slot(177, "search_until", "target", 0.7, "Share of the run by which novelty, random_share_unpaid and distill_temperature have faded; they start to at half of that", _RATE),
+    Slot(177, "search_until", "target", 0.7, "Share of the run by which novelty and random_share_unpaid have faded, and settling is whole; that starts at half of it", _RATE),
     Slot(179, "search_left", "state", 1, "1 for the first half of the search, and then falling to 0 at its end"),
+    Slot(167, "settling", "target", 0, "Share of steps that do not explore at all once the search has ended; 0.8 in a new run with a Discrete action, unless on a market", _UNIT),
 
     *_knob((30, 31, 32, 33), "tau", 0.05, (0.02, 0.08), _RATE, "Share of the way that the target network moves to the online one in an update"),
     Slot(34, "tau_target", "target", 0.25, "The target_lag that puts tau midway between its bounds, on a log scale", _POSITIVE),
@@ -219,7 +220,6 @@ SLOTS: tuple[Slot, ...] = (
     Slot(124, "q_distill_lambda_target", "target", 0.2, "The distill_kl that puts q_distill_lambda midway between its bounds, on a log scale", _POSITIVE),
     Slot(125, "distill_kl", "signal", ABSENT, "KL from the softmax of Q to the policy head"),
     Slot(126, "distill_temperature", "target", 0.15, "Temperature of that softmax, over the batch's mean gap between the best action and the others", _POSITIVE),
-    Slot(167, "distill_sharpening", "target", 1, "Factor by which that temperature falls as the search ends; 4 in a new run, unless on a market", _POSITIVE),
 
     *_knob((130, 131, 132, 133), "kappa", 0.2, (0.0001, 2), _NOT_NEGATIVE, "Temper of Thompson sampling: 0 is greedy, 1 is plain Thompson sampling"),
     Slot(134, "kappa_target", "target", 0.06, "Wanted non_greedy", _RATE),

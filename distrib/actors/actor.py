@@ -13,7 +13,7 @@ from distrib.envs.environment import Environment
 from distrib.envs.generators import GlobalGenerators
 from distrib.envs.stepper import Sight, Stepper
 from distrib.isv import at
-from distrib.model.acting import pick, sample_policy, thompson
+from distrib.model.acting import pick, sample_policy, settle, settled_share, thompson
 from distrib.model.argmax import Mask, support
 from distrib.model.network import Floats, Network, Parameters
 from distrib.model.snapshot import Snapshot
@@ -95,8 +95,10 @@ class Actor:
         scores, values = thompson(outputs.value_logits, support(isv, network.atoms), isv[at.kappa], rng)
         drawn, best = pick(choices.split(scores), allowed), pick(choices.split(values), allowed)
         self._tally.choices(choices.each(valid & ~self._by_policy) & (allowed.sum(axis=1) > 1), drawn != best)
-        sampled = sample_policy(outputs.policy_logits, allowed, rng) if network.has_policy_head else None
-        actions = choices.columns(self._wandering.over(drawn, allowed, choices.each(self._ended), isv, rng))
+        settled = settled_share(isv)
+        sampled = sample_policy(outputs.policy_logits, allowed, best, settled, rng) if network.has_policy_head else None
+        exploring = self._wandering.over(drawn, allowed, choices.each(self._ended), isv, rng)
+        actions = choices.columns(settle(exploring, best, settled, rng))
         if sampled is None:
             return {"actions": actions}
         return {

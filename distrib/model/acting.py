@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from distrib.isv import Isv, at
 from distrib.model.argmax import Mask, expected_values, softmax
 from distrib.model.choices import Choices
 from distrib.model.network import Floats, Outputs
@@ -47,8 +48,20 @@ def log_policy(policy_logits: Floats, legal: Mask) -> Floats:
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
 
 
-def sample_policy(policy_logits: Floats, legal: Mask, rng: np.random.Generator) -> tuple[Actions, Floats]:
-    """Actions drawn from the policy head, and their log-probabilities."""
+def sample_policy(
+    policy_logits: Floats, legal: Mask, best: Actions, settled: float, rng: np.random.Generator
+) -> tuple[Actions, Floats]:
+    """Actions drawn from the policy head, or the `best` ones with a chance of `settled`; and their log-probabilities."""
     log_probs = log_policy(policy_logits, legal)
-    actions = pick(log_probs + rng.gumbel(size=log_probs.shape), legal)
-    return actions, log_probs[np.arange(len(actions)), actions]
+    actions = settle(pick(log_probs + rng.gumbel(size=log_probs.shape), legal), best, settled, rng)
+    by_the_head = np.exp(log_probs[np.arange(len(actions)), actions])
+    return actions, np.log((1 - settled) * by_the_head + settled * (actions == best))
+
+
+def settled_share(isv: Isv) -> float:
+    """The share of steps that do not explore. It rises as the search ends, so that a run ends on its own policy."""
+    return float(isv[at.settling] * (1 - isv[at.search_left]))
+
+
+def settle(actions: Actions, best: Actions, settled: float, rng: np.random.Generator) -> Actions:
+    return np.where(rng.random(len(actions)) < settled, best, actions) if settled else actions

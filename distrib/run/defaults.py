@@ -35,20 +35,21 @@ def spaces_as_set(environment: Environment, settings: Settings) -> Environment:
 
 
 def with_defaults(settings: Settings, environment: Environment) -> Settings:
-    """Fills in the settings that the user has not given, and whose defaults depend on the spaces."""
+    """Fills in the settings that the user has not given, and whose defaults depend on the spaces.
+
+    It is for a new run alone. One that an earlier release began must go on with the values that it has learned by.
+    """
     spaces, actions = environment.spaces, environment.spaces.action_space
     given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
     defaults: dict[str, Any] = {"n_step": "auto"}
     if spaces.memory and not spaces.image:
         # Traces are many inputs, of which few matter: finding those takes more updates, and targets with less noise.
         defaults |= {"n_step": 1, "replay_ratio": 2 * settings.replay_ratio}
-    if actions.is_discrete and not spaces.trading:  # a market's gates read the head's probabilities
-        defaults["distill_sharpening"] = 4
+    if actions.is_discrete and not spaces.trading:
+        defaults["settling"] = 0.8
+    if actions.is_discrete and spaces.image:
+        defaults["gap_widening"] = 0.85
     if not actions.is_discrete:
-        if settings.eval_head != "q" or ("policy_share" in given and settings.policy_share):
-            raise DistribError(
-                "Only a Discrete action space has a policy head, for 'eval_head' or 'policy_share' to use."
-            )
         defaults |= {"policy_share": 0.0, **(_FOR_A_BOX if actions.ordered.any() else {})}
     if (dimensions := len(actions.dimensions)) > 1:
         # Each of D dimensions makes about 1/D of an action's gap, and their errors add up: widen each D times as much.
@@ -58,3 +59,8 @@ def with_defaults(settings: Settings, environment: Environment) -> Settings:
     if spaces.image:
         defaults.pop("hidden", None)
     return settings.model_copy(update={name: value for name, value in defaults.items() if name not in given})
+
+
+def check_policy_head(settings: Settings, environment: Environment) -> None:
+    if not environment.spaces.action_space.is_discrete and (settings.eval_head != "q" or settings.policy_share):
+        raise DistribError("Only a Discrete action space has a policy head, for 'eval_head' or 'policy_share' to use.")

@@ -23,7 +23,7 @@ from distrib.monitoring.tensorboard import check_installed
 from distrib.replay.pages import PageFormat, StackBroken
 from distrib.run import warm_start
 from distrib.run.callback import Callback, Watcher
-from distrib.run.defaults import spaces_as_set, with_defaults
+from distrib.run.defaults import check_policy_head, spaces_as_set, with_defaults
 from distrib.run.driver import Driver
 from distrib.run.plan import for_instances, for_slow_steps, make_plan
 from distrib.run.resuming import check_fits, replay_notice, starting_point
@@ -69,13 +69,14 @@ def suited(environment: Environment, settings: Settings, init_from: Policy | Non
         environment, settings = warm_start.suited_to(init_from, environment, settings)
     else:
         environment = spaces_as_set(environment, settings)
-    return environment, _completed(settings, environment)
+    return environment, _completed(with_defaults(settings, environment), environment)
 
 
 def _completed(settings: Settings, environment: Environment) -> Settings:
     if settings.tensorboard:
         check_installed()
-    return for_instances(with_defaults(settings, environment), environment)
+    check_policy_head(settings, environment)
+    return for_instances(settings, environment)
 
 
 @contextmanager

@@ -76,6 +76,26 @@ def test_each_dimension_explores_as_in_the_numpy_actor(device):
     np.testing.assert_allclose(shares(rig.rollout(snapshot, 100)), shares(twin.rollout(snapshot, 40)), atol=0.05)
 
 
+@pytest.mark.parametrize("kind", ["numpy", "kernels"])
+def test_as_the_search_ends_a_share_of_all_steps_is_greedy_outright(device, kind):
+    rig = Rig(device, stacked)
+    actor = rig if kind == "kernels" else Actor(rig.environment, rig.spec, 0, np.random.SeedSequence(1))
+    snapshot, network = rig.snapshot(random_share=1, random_hold=1, settling=0.8, search_left=0.25), rig.network
+    pages = actor.rollout(snapshot, 80).pages
+    page, step = np.nonzero(pages["valid"])
+    inputs = snapshot.scales.apply(rig.spec.page_format.observations(pages, page, step))
+    outputs = network.forward(network.parameters(snapshot.weights), inputs)
+    values = expected_values(softmax(outputs.value_logits), support(snapshot.isv, network.atoms))
+    actions, by_policy = pages["actions"][page, step], pages["by_policy"][page]
+    is_best = actions == values.argmax(axis=1)
+    assert is_best[~by_policy].mean() == pytest.approx(0.6 + 0.4 / network.actions, abs=0.05)
+
+    chances = 0.4 * softmax(outputs.policy_logits)[np.arange(len(actions)), actions] + 0.6 * is_best
+    is_clear = by_policy & (np.diff(np.sort(values))[:, -1] > 0.003)
+    assert 0.6 < is_best[is_clear].mean() < 1
+    np.testing.assert_allclose(np.exp(pages["log_probs"][page, step])[is_clear], chances[is_clear], atol=0.01)
+
+
 def test_the_seed_decides_the_pages(device):
     first, again, other = (Rig(device, masked, seed=seed) for seed in (1, 1, 2))
     pages = [rig.rollout(rig.snapshot(), 2).pages["actions"].tolist() for rig in (first, again, other)]

@@ -63,14 +63,6 @@ def test_a_policy_knob_changes_the_policy_head_and_nothing_else(updated, knob, l
     np.testing.assert_array_equal(first[: -NETWORK.actions], second[: -NETWORK.actions])
 
 
-@pytest.mark.parametrize(("left", "temperature"), [(1, 0.8), (0.5, 0.4), (0, 0.2)])
-def test_the_teacher_sharpens_as_the_search_ends(updated, left, temperature):
-    sharpened = updated(distill_temperature=0.8, distill_sharpening=4, search_left=left)[1].gradient
-    for given in (0.8, 0.4, 0.2):
-        error = relative_error(policy_part(sharpened), policy_part(updated(distill_temperature=given)[1].gradient))
-        assert (error < 0.01) == (given == temperature)
-
-
 def test_the_support_decides_what_is_clipped(updated):
     assert updated(v_min=-0.1, v_max=0.1)[0].state().isv[at.clipped_mass] > 0.3
     assert updated(v_min=-50, v_max=50, gap_widening=0)[0].state().isv[at.clipped_mass] < 1e-6

@@ -15,11 +15,12 @@ def test_tempered_thompson_sampling_takes_a_risky_action_when_its_draw_is_good_e
     assert scores.argmax(axis=1).mean() == pytest.approx(share, abs=0.015)
 
 
-def test_the_policy_head_is_sampled_over_the_legal_actions():
+@pytest.mark.parametrize(("settled", "first"), [(0, 0.25), (0.8, 0.85), (1, 1)])
+def test_the_policy_head_is_sampled_over_the_legal_actions_unless_the_step_is_settled(settled, first):
     logits, legal = np.tile(np.log([1.0, 50, 3]), (ROWS, 1)), np.tile([True, False, True], (ROWS, 1))
-    actions, log_probs = sample_policy(logits, legal, np.random.default_rng(0))
-    assert np.bincount(actions) / ROWS == pytest.approx([0.25, 0, 0.75], abs=0.015)
-    np.testing.assert_allclose(np.exp(log_probs), np.where(actions == 0, 0.25, 0.75))
+    actions, log_probs = sample_policy(logits, legal, np.zeros(ROWS, int), settled, np.random.default_rng(0))
+    assert np.bincount(actions, minlength=3) / ROWS == pytest.approx([first, 0, 1 - first], abs=0.015)
+    np.testing.assert_allclose(np.exp(log_probs), np.where(actions == 0, first, 1 - first))
 
 
 def test_a_legal_action_is_picked_even_when_no_score_is_a_number():

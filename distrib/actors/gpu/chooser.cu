@@ -74,14 +74,25 @@ struct Sampled {
     float log_prob;
 };
 
+// The greedy choice, which a step takes outright with some chance as the search ends.
+struct Settling {
+    int best;
+    float chance;
+    bool is_taken;
+
+    __device__ __forceinline__ int over(int exploring) const { return is_taken ? best : exploring; }
+};
+
 template <class Random>
-__device__ __forceinline__ Sampled sample_policy(const float* logits, const Options& allowed, Random random) {
+__device__ __forceinline__ Sampled
+sample_policy(const float* logits, const Options& allowed, Settling settling, Random random) {
     Options log_pi = Options::load(logits, -INFINITE);
     Options::each([&](int part, int) { log_pi[part] = allowed[part] ? log_pi[part] : -INFINITE; });
     log_pi = log_softmax(log_pi);
-    const int sampled =
-        pick(allowed, [&](int part, int choice) { return log_pi[part] - logf(-logf(random(choice, GUMBEL))); });
-    return {sampled, Options::sum([&](int part, int choice) { return choice == sampled ? log_pi[part] : 0; })};
+    const int taken = settling.over(
+        pick(allowed, [&](int part, int choice) { return log_pi[part] - logf(-logf(random(choice, GUMBEL))); }));
+    const float by_head = expf(Options::sum([&](int part, int choice) { return choice == taken ? log_pi[part] : 0; }));
+    return {taken, logf((1 - settling.chance) * by_head + settling.chance * (taken == settling.best))};
 }
 
 // The random choice that is held in this step. A hold stops with its episode, or when its choice is not allowed.
@@ -142,9 +153,12 @@ extern "C" __global__ __launch_bounds__(THREADS) void choose(
             const Thompson by_values = thompson(outputs + own.first * ATOMS, allowed, support, isv[at::kappa], random);
             const Hold hold = wander(
                 holds[place], allowed, player.ended, start_chances[env], isv[at::random_hold], random, own_random);
-            Sampled taken = {hold.steps_left > 0 ? hold.choice : by_values.drawn, 0};
+            const float settled = isv[at::settling] * (1 - isv[at::search_left]);
+            const Settling settling = {by_values.best, settled, own_random(SETTLED) < settled};
+            Sampled taken = {settling.over(hold.steps_left > 0 ? hold.choice : by_values.drawn), 0};
             if constexpr (POLICY_HEAD) {
-                const Sampled sampled = sample_policy(outputs + ACTIONS * ATOMS + FORECAST_BINS, allowed, random);
+                const Sampled sampled =
+                    sample_policy(outputs + ACTIONS * ATOMS + FORECAST_BINS, allowed, settling, random);
                 if (page.by_policy) taken = sampled;
             }
 #if TRADING

@@ -8,7 +8,7 @@ __device__ __forceinline__ int step_of(const Player& player) { return player.row
 
 // At each step, an environment has random numbers for every column of the head, and then for every dimension.
 enum ColumnStream { ATOM_LEVEL, GUMBEL, RANDOM_PICK };
-enum DimensionStream { HOLD_START, HOLD_LENGTH, EPISODE_START };
+enum DimensionStream { HOLD_START, HOLD_LENGTH, EPISODE_START, SETTLED };
 
 __device__ __forceinline__ unsigned long long bits_for(
     unsigned long long seed, const Player& player, int env, int owner, int stream) {

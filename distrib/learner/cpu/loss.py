@@ -247,13 +247,9 @@ def _over_legal(logits: Floats, legal: Mask) -> _Policy:
 
 
 def _temperature(values: Floats, legal: Mask, valid: Mask, isv: Isv) -> float:
-    """Distillation's T: a share of the batch's mean gap between the best action and the others, in Q's own units.
-
-    It falls as the search ends, since the environments that sample the head then lose more than they find.
-    """
+    """Distillation's T: a share of the batch's mean gap between the best action and the others, in Q's own units."""
     others = legal.sum(axis=1) - 1
     best = np.where(legal, values, -np.inf).max(axis=1, keepdims=True)
     gaps = ((best - values) * legal).sum(axis=1) / others
     gaps = gaps[valid & np.isfinite(gaps)]
-    share = isv[at.distill_temperature] * isv[at.distill_sharpening] ** (isv[at.search_left] - 1)
-    return max(float(share * gaps.sum() / max(1, len(gaps))), LOWEST_TEMPERATURE)
+    return max(float(isv[at.distill_temperature] * gaps.sum() / max(1, len(gaps))), LOWEST_TEMPERATURE)

@@ -130,7 +130,7 @@ __device__ __forceinline__ void forecast_loss(
 // Distillation's teacher, softmax(Q / T). T is a share of the batch's mean gap between the best action and the others.
 __device__ __forceinline__ Policy
 teacher_of(Choices values, const Choices& legal, const Shares& shares, const float* isv) {
-    const float share = isv[at::distill_temperature] * __powf(isv[at::distill_sharpening], isv[at::search_left] - 1);
+    const float share = isv[at::distill_temperature];
     const float temperature = fmaxf(share * shares.gap / fmaxf(shares.gap_rows, 1), LOWEST_TEMPERATURE);
     Choices::each([&](int part, int) { values[part] = values[part] / temperature; });
     return over_legal(values, legal);
