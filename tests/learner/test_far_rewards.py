@@ -133,14 +133,23 @@ def played(first_rewards, last_rewards, length=300):
     return tally.take()
 
 
-@pytest.mark.parametrize(("first", "last", "rewards", "n_step"), [(0, 0, 0, 8), (0, 1, 1, 8), (-1, 3, 2, 4)])
-def test_returns_are_long_where_an_episode_has_few_rewards(after, first, last, rewards, n_step):
+@pytest.mark.parametrize(
+    ("first", "last", "rewards", "n_step"), [(0, 0, 0, 8), (0, 1, 1, 8), (-1, 3, 2, 4), (0, -1, 1, 1), (-3, 1, 2, 2)]
+)
+def test_returns_are_long_where_an_episode_has_few_rewards_and_short_if_those_are_costs(
+    after, first, last, rewards, n_step
+):
     values = after(played([first] * 4, [last] * 4))
     assert (values["rewards_per_episode"], values["n_step"]) == (rewards, n_step)
 
 
-def test_many_rewards_leave_the_length_of_a_return_to_the_horizon(after):
-    values = after(Behaviour(steps=600, episodes=2, episode_steps=600, episode_rewards=40))
+@pytest.mark.parametrize("returns", [80, -80])
+def test_many_rewards_leave_the_length_of_a_return_to_the_horizon(after, returns):
+    values = after(
+        Behaviour(
+            steps=600, episodes=2, episode_steps=600, episode_rewards=40, episode_returns=returns, episode_squares=3200
+        )
+    )
     assert values["n_step"] == pytest.approx(3, rel=1e-4)
 
 

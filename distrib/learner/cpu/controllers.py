@@ -77,10 +77,13 @@ def n_step(isv: Values) -> None:
 
     A short one does not, and is then spared the bias that exploring moves put into them. But where an episode has
     only a reward or two, nothing else holds the values between them in order, and a greedy policy walks in circles.
+    Not so if those few are mostly costs: a long return would blame a safe move for the crash that a held random action
+    makes of it, and the agent would learn to keep still. So it then spans no more steps than an episode has rewards.
     """
     steps = isv[at.n_step_share] / (1 - isv[at.gamma])
     if present(rewards := isv[at.rewards_per_episode]):
-        steps = max(steps, isv[at.n_step_sparse] / max(rewards, 1))
+        is_losing = isv[at.episode_return_mean] < 0
+        steps = min(steps, rewards) if is_losing else max(steps, isv[at.n_step_sparse] / max(rewards, 1))
     isv[at.n_step] = _clamp(steps, isv[at.n_step_min], isv[at.n_step_max])
 
 

@@ -48,7 +48,9 @@ __device__ __forceinline__ void gamma(float* isv) {
 __device__ __forceinline__ void n_step(float* isv) {
     const float rewards = isv[at::rewards_per_episode];
     float steps = isv[at::n_step_share] / (1 - isv[at::gamma]);
-    if (present(rewards)) steps = fmaxf(steps, isv[at::n_step_sparse] / fmaxf(rewards, 1));
+    const bool is_losing = isv[at::episode_return_mean] < 0;
+    if (present(rewards))
+        steps = is_losing ? fminf(steps, rewards) : fmaxf(steps, isv[at::n_step_sparse] / fmaxf(rewards, 1));
     Knob{at::n_step, at::n_step_min, at::n_step_max}.set(isv, steps);
 }
 
