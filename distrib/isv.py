@@ -142,7 +142,7 @@ SLOTS: tuple[Slot, ...] = (
     *_knob((160, 161, 162, 163), "n_step", 3, (1, 16), Range(1, 32), "Steps summed into a return, to the nearest whole one"),
     Slot(164, "n_step_share", "target", 0.03, "The share of the horizon that a return spans", _RATE),
     Slot(165, "rewards_per_episode", "signal", ABSENT, "Mean count of the steps in an episode whose reward is not 0"),
-    Slot(166, "n_step_sparse", "target", 8, "n_step is at least this over rewards_per_episode, or over 1 if that is less, unless returns are negative", Range(0, 32)),
+    Slot(166, "n_step_sparse", "target", 0, "n_step is at least this over rewards_per_episode, or over 1 if that is less, unless returns are negative; 8 in a new run with an image", Range(0, 32)),
 
     *_knob((170, 171, 172, 173), "novelty", 0, (0, 0.3), _NOT_NEGATIVE, "Bonus, in scaled reward, for reaching an observation that the pool holds once; it is gone at 512 times"),
     Slot(174, "novelty_target", "target", 0.5, "Most that the bonus may add up to over a horizon, on average", _NOT_NEGATIVE),

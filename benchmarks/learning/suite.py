@@ -57,6 +57,7 @@ FAR = {
     "LavaCrossing": Task(partial(far.minigrid, "LavaCrossingS9N1"), 1_000_000, 0, 0.85),
     "DynamicObstacles": Task(partial(far.minigrid, "Dynamic-Obstacles-8x8"), 1_000_000, -1, 0.85),
     "CliffWalking": Task(far.cliff_walking, 100_000, -2070, -13),
+    "SlipperyLake": Task(far.slippery_lake, 100_000, 0, 0.85),
 }
 # A quarter of the suite is for reporting only: choose no default on these. The targets of Gymnasium's tasks are its
 # thresholds, and the others have those of their kin above.

@@ -51,7 +51,7 @@ def log_policy(policy_logits: Floats, legal: Mask) -> Floats:
 def sample_policy(
     policy_logits: Floats, legal: Mask, best: Actions, settled: float, rng: np.random.Generator
 ) -> tuple[Actions, Floats]:
-    """Actions drawn from the policy head, or the `best` ones with a chance of `settled`; and their log-probabilities."""
+    """Actions from the policy head, or the `best` ones with a chance of `settled`; and their log-probabilities."""
     log_probs = log_policy(policy_logits, legal)
     actions = settle(pick(log_probs + rng.gumbel(size=log_probs.shape), legal), best, settled, rng)
     by_the_head = np.exp(log_probs[np.arange(len(actions)), actions])

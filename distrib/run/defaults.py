@@ -42,6 +42,9 @@ def with_defaults(settings: Settings, environment: Environment) -> Settings:
     spaces, actions = environment.spaces, environment.spaces.action_space
     given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
     defaults: dict[str, Any] = {"n_step": "auto"}
+    if spaces.image:
+        # A partial view needs long returns. They favour whatever the old rows did next, so other tasks do without.
+        defaults["n_step_sparse"] = 8
     if spaces.memory and not spaces.image:
         # Traces are many inputs, of which few matter: finding those takes more updates, and targets with less noise.
         defaults |= {"n_step": 1, "replay_ratio": 2 * settings.replay_ratio}

@@ -139,7 +139,7 @@ def played(first_rewards, last_rewards, length=300):
 def test_returns_are_long_where_an_episode_has_few_rewards_and_short_if_those_are_costs(
     after, first, last, rewards, n_step
 ):
-    values = after(played([first] * 4, [last] * 4))
+    values = after(played([first] * 4, [last] * 4), n_step_sparse=8)
     assert (values["rewards_per_episode"], values["n_step"]) == (rewards, n_step)
 
 

@@ -1,9 +1,11 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import distrib
+from benchmarks.learning.far import slippery_lake
 from distrib.storage.lines import read_lines
 from tests.toys import Spot
 
@@ -21,9 +23,31 @@ def test_the_bound_that_a_box_puts_on_priorities_yields_to_a_users_setting(tmp_p
     assert last_isv(tmp_path)["per_alpha_max"] == pytest.approx(greatest)
 
 
-def test_a_new_run_with_an_image_settles_and_widens_its_gaps_more(tmp_path):
-    distrib.train(Spot, steps=64, actors=0, eval_episodes=0, quiet=True, out=tmp_path)
-    assert (last_isv(tmp_path)["settling"], last_isv(tmp_path)["gap_widening"]) == pytest.approx((0.8, 0.85))
+@pytest.mark.parametrize(("env", "gap_widening", "n_step_sparse"), [(Spot, 0.85, 8), ("CartPole-v1", 0.7, 0)])
+def test_a_new_run_settles_and_an_image_gets_wider_gaps_and_longer_returns(tmp_path, env, gap_widening, n_step_sparse):
+    distrib.train(env, steps=64, actors=0, eval_episodes=0, quiet=True, out=tmp_path)
+    expected = {"settling": 0.8, "gap_widening": gap_widening, "n_step_sparse": n_step_sparse}
+    assert {name: last_isv(tmp_path)[name] for name in expected} == pytest.approx(expected)
+
+
+def chance_of_crossing(lake, act=None):
+    """Exactly, within the lake's 100 steps. With no policy, the best that any has."""
+    moves, chances = lake.unwrapped.P, np.zeros(lake.observation_space.n)
+    choices = [[act(cell)] if act else range(4) for cell in moves]
+
+    def worth(cell, action):
+        return sum(chance * (reward if ends else chances[to]) for chance, to, reward, ends in moves[cell][action])
+
+    for _ in range(100):
+        chances = [max(worth(cell, action) for action in choices[cell]) for cell in moves]
+    return chances[0]
+
+
+@pytest.mark.slow
+def test_luck_on_the_way_to_a_lone_reward_does_not_lock_in_a_poor_route(tmp_path):
+    distrib.train(slippery_lake, steps=50_000, actors=0, eval_episodes=0, quiet=True, out=tmp_path)
+    lake = slippery_lake()
+    assert chance_of_crossing(lake, distrib.load_policy(tmp_path).act) > 0.95 * chance_of_crossing(lake)
 
 
 def test_a_run_that_an_earlier_release_began_takes_none_of_the_new_defaults(tmp_path):
