@@ -72,8 +72,8 @@ class Simulator(Accounts):
             self._trade(closing, tape.close_books[decision], np.zeros_like(wanted), closing, closed, log)
 
         self.mark(tape.next_mids[decision], active)
-        rewards = np.where(active, self.worth(tape.marks[decision]) - self._rewarded, 0)
-        self._rewarded += rewards
+        worth = np.where(active, self.worth(tape.marks[decision]), self._rewarded)
+        rewards, self._rewarded = worth - self._rewarded, worth
         self.decision += active & ~closing
         return rewards, closing | (active & last), closed
 

@@ -72,8 +72,9 @@ extern "C" __global__ void trade(
 
         const double mid = tape.next_mids[decision];
         account.equity = account.cash + account.position * mid * terms.multiplier;
-        reward = account.cash + account.position * tape.marks[decision] * terms.multiplier - account.rewarded;
-        account.rewarded += reward;
+        const double worth = account.cash + account.position * tape.marks[decision] * terms.multiplier;
+        reward = worth - account.rewarded;
+        account.rewarded = worth;  // adding the reward would round, and pay the difference on a step that earns nothing
         account.unrealised = account.position / terms.lot_size * (mid - account.entry_price);
         account.best = fmax(account.best, account.unrealised);
         account.worst = fmin(account.worst, account.unrealised);
