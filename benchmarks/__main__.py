@@ -43,7 +43,7 @@ class Row:
 
 
 def update() -> Iterator[Row]:
-    return _updates({("mlp", 32): 3, ("mlp", 256): 3, ("mlp", 4096): 2})
+    return _updates({("mlp", 32): 4, ("mlp", 256): 4, ("mlp", 4096): 3})
 
 
 def images() -> Iterator[Row]:

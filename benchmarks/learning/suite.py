@@ -143,7 +143,7 @@ TASK_GROUPS = {name: list(group) for name, group in _GROUPS.items()}
 
 # Every controller is off but the reward's scale and the support, without which no constants could suit every task.
 _FROZEN = {"gamma": 0.99, "per_alpha": 0.6, "rollout_steps": 16, "ppo_clip": 0.2, "ppo_ratio_clamp": 3}
-_FROZEN |= {"entropy": 0.01, "q_distill_lambda": 1}
+_FROZEN |= {"entropy": 0.01, "q_distill_lambda": 1, "n_step": 3, "novelty": 0}
 _LADDER = {"kappa": 0, "random_ladder": 0.4, "random_share": 0, "random_hold": 1, "policy_share": 0}
 CONSTANTS = {
     f"off:{name}:{tau}": _FROZEN | exploration | {"tau": tau}
@@ -153,7 +153,7 @@ CONSTANTS = {
 ABLATIONS = [
     f"{knob}={value}"
     for knob, values in {
-        "gamma": (0.97, 0.99),
+        "gamma": (0.97, 0.99, 0.999),
         "tau": (0.005, 0.05),
         "ppo_clip": (0.05, 0.3),
         "entropy": (0.001, 0.1),
@@ -165,7 +165,7 @@ ABLATIONS = [
         "kappa": (0.03, 1),
         "random_share": (0.02, 0.2),
         "n_step": (1, 3, 8),
-        "novelty": (0, 0.01),
+        "novelty": (0, 0.001, 0.01),
     }.items()
     for value in values
 ] + [f"v_min={-end}+v_max={end}" for end in (0.5, 10)]
