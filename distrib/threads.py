@@ -1,5 +1,6 @@
-"""Keeping NumPy's products on one thread. Ours are too small to gain from more, and other workers need the cores."""
+"""How many threads may work at once."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,9 +12,16 @@ _lock, _limit = threading.Lock(), ExitStack()
 _holders = 0
 
 
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """The limit holds for the whole process, so it is lifted when the last thread that wants it is done."""
+    """Keeps NumPy's products on one thread. Ours are too small to gain from more, and other workers need the cores.
+
+    The limit holds for the whole process, so it is lifted when the last thread that wants it is done.
+    """
     global _holders
     with _lock:
         if _holders == 0:

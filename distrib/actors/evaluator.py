@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distrib.actors.evaluation import Evaluation, Played, is_precise
+from distrib.background import in_background
+from distrib.envs.apart import Apart
 from distrib.envs.batch import Batch, Step
 from distrib.envs.copies import Copies
 from distrib.envs.environment import Environment
@@ -23,13 +25,14 @@ from distrib.episodes import Episodes
 from distrib.model.acting import Actions, Head, best_columns
 from distrib.model.argmax import Mask
 from distrib.model.policy import Policy
-from distrib.threads import one_thread
+from distrib.threads import one_thread, usable_cpus
 
 STEP_CAP = 27_000  # caps episodes that have no time limit; it is the customary cap for Atari
 MOST_COPIES = 50
 MOST_EPISODES = 100_000
 _FEWEST_FOR_AN_ERROR = 10  # episodes needed before a standard error is trusted to end an evaluation
 _RANDOM_SHARE = 0.25  # the share of a thorough evaluation's time that the first random episodes may take
+_WORK_OF_A_THREAD = 2**22  # multiplications that take as long as the Python of a forward pass on a new thread
 
 T = TypeVar("T")
 Work = Generator[None, None, T]  # a job that yields wherever a slice may end
@@ -53,6 +56,7 @@ class Request:
     seed: int  # of the first episode; the others count on from it
     patience: float = math.inf  # seconds, after which fewer episodes will do
     thoroughness: Thoroughness | None = None
+    is_awaited: bool = True  # if not, training goes on meanwhile, and needs the other CPUs
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,7 @@ class Evaluator:
         """Starts an evaluation, and drops any that is under way."""
         self._work = self._evaluate(request)
         self._generators = GlobalGenerators(request.seed)
+        self._cpus = usable_cpus() if request.is_awaited else 1
 
     def advance(self, seconds: float) -> Result | None:
         """Plays for about `seconds`. Returns the result from the slice that completes it, and None from any other."""
@@ -111,7 +116,8 @@ class Evaluator:
             return None
         with self._generators.installed(), one_thread():
             if self._batch is None and not self._environment.play:
-                self._batch = self._environment.make(self._copies)
+                threaded = self._environment.make_threaded
+                self._batch = Apart(threaded, self._copies) if threaded else self._environment.make(self._copies)
             self._slice_started = time.monotonic()
             try:
                 next(self._work)
@@ -158,14 +164,15 @@ class Evaluator:
         rival = None
         if thoroughness.rival and thoroughness.rival_mean > episodes.mean:
             seconds = max(thoroughness.seconds, request.patience)
-            rival = self._summed_up((yield from self._play(thoroughness.rival._choose, seed, len(episodes), seconds)))
+            rematch = yield from self._play(self._player(thoroughness.rival), seed, len(episodes), seconds)
+            rival = self._summed_up(rematch)
         return Result(head, self._summed_up(episodes), random_play, rival)
 
     def _first_episodes(self, policy: Policy, seed: int, request: Request) -> Work[Played]:
         if self._environment.play:
             total, steps = self._environment.play(policy)
             return Played(Episodes(np.array([steps]), np.array([total]), np.array([steps])))
-        return (yield from self._play(policy._choose, seed, request.episodes, request.patience))
+        return (yield from self._play(self._player(policy), seed, request.episodes, request.patience))
 
     def _until_precise(
         self, policy: Policy, episodes: Played, seed: int, seconds: float
@@ -194,8 +201,21 @@ class Evaluator:
                 wandered += yield from self._play(wander, random_seed + len(wandered), more, left, finishes_one=False)
             else:
                 more = min(max(len(episodes) // 2, self._copies), MOST_EPISODES - len(episodes))
-                episodes += yield from self._play(policy._choose, seed + len(episodes), more, left)
+                episodes += yield from self._play(self._player(policy), seed + len(episodes), more, left)
         return episodes, self._summed_up(wandered) if len(wandered) else None
+
+    def _player(self, policy: Policy) -> Player:
+        """A large network's rows are shared among threads. Their Python runs in turn, so their number is a root."""
+
+        def choose(inputs: NDArray[Any], legal: Mask) -> Actions:
+            worthwhile = math.isqrt(len(inputs) * policy._network.work // _WORK_OF_A_THREAD)
+            if (threads := min(worthwhile, len(inputs), self._cpus)) < 2:
+                return policy._choose(inputs, legal)
+            own, *others = zip(np.array_split(inputs, threads), np.array_split(legal, threads), strict=True)
+            choosing = [in_background(policy._choose, *rows) for rows in others]
+            return np.concatenate([policy._choose(*own), *(it.result() for it in choosing)])
+
+        return choose
 
     def _play(self, player: Player, seed: int, count: int, seconds: float, finishes_one: bool = True) -> Work[Played]:
         """Plays `count` episodes, or fewer if the time runs out.
@@ -230,7 +250,7 @@ class Evaluator:
             wanted = playing.copy()
             if spent > seconds and not finishes_one:
                 return round_.first(first)
-            if not isinstance(batch, Copies):
+            if not isinstance(batch, Copies | Apart):
                 wanted[:] = True  # they all step anyway, so they all need legal actions
             elif spent > seconds / 2:
                 wanted[first + 1 :] = False

@@ -1,6 +1,5 @@
 """Atari games on ale-py's own threads, set up to show what the wrappers of atari.py show."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,11 +12,13 @@ from distrib.envs import atari, measures
 from distrib.envs.batch import Batch, Step, View
 from distrib.episodes import Measures
 from distrib.model.argmax import Mask
+from distrib.threads import usable_cpus
 
 _ARGUMENTS = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 _OVERRIDDEN = {"frameskip", "obs_type"}  # by the preprocessing
 _FRAMES_IN_A_STEP = 4
 _NO_LIMIT = 2**30  # frames
+_SEEDS = 2**31 - 2**16  # each game adds its place, and ale-py takes a C int
 
 
 def maker(spec: EnvSpec, tried: Batch) -> "Callable[[int], Games] | None":
@@ -33,11 +34,10 @@ class Games:
 
         given = spec.kwargs
         steps_limit = _FRAMES_IN_A_STEP * (spec.max_episode_steps or _NO_LIMIT)
-        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._games: Any = AtariVectorEnv(
             given["game"],
             count,
-            num_threads=min(count, cpus),  # they change the speed, and never the results
+            num_threads=min(count, usable_cpus()),  # they change the speed, and never the results
             max_num_frames_per_episode=min(given.get("max_num_frames_per_episode") or _NO_LIMIT, steps_limit),
             repeat_action_probability=given.get("repeat_action_probability", 0.25),
             full_action_space=given.get("full_action_space", False),
@@ -57,7 +57,7 @@ class Games:
         self._settle()
         self._ages = np.zeros(self.count, np.intp)  # steps since each game's reset
         self._ended = np.zeros(self.count, bool)
-        return self._view(*self._games.reset(seed=seed))
+        return self._view(*self._games.reset(seed=seed % _SEEDS))
 
     def send(self, actions: NDArray[np.intp]) -> None:
         self._games.send(actions)

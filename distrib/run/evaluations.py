@@ -84,7 +84,7 @@ class Evaluations:
     def offer(self, snapshot: Snapshot, steps: int) -> None:
         """Starts an evaluation, unless the last is still being played. Training never waits for these."""
         if self._trial is None:
-            self._begin(self._request(snapshot, steps, None), steps)
+            self._begin(replace(self._request(snapshot, steps, None), is_awaited=False), steps)
 
     def evaluate(self, snapshot: Snapshot, steps: int, thoroughly: bool) -> Evaluation:
         """Waits for this snapshot's evaluation. An evaluation that is under way gets a moment to end first."""

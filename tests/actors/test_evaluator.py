@@ -7,6 +7,7 @@ import pytest
 from distrib.actors import evaluator
 from distrib.actors.evaluation import cap_notice
 from distrib.actors.evaluator import Evaluator, Request, Thoroughness
+from distrib.background import in_background
 from distrib.envs.environment import find
 from tests import toys
 from tests.local_run import LocalRun, evaluated
@@ -35,6 +36,19 @@ def thorough(env, policy, seconds=1000, **rivalry):
 def _ticking(monkeypatch):
     """A clock that moves by a second each time that it is read."""
     monkeypatch.setattr(evaluator, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+
+
+@pytest.mark.parametrize("is_awaited", [True, False])
+def test_threads_share_a_large_networks_rows_only_while_training_waits(monkeypatch, is_awaited):
+    policy, pieces = untrained("CartPole-v1"), []
+    alone = Evaluator(find("CartPole-v1")).evaluate(policy, 20, 0)
+    monkeypatch.setattr(evaluator, "_WORK_OF_A_THREAD", 1)
+    monkeypatch.setattr(evaluator, "usable_cpus", lambda: 3)
+    monkeypatch.setattr(evaluator, "in_background", lambda *call: pieces.append(call) or in_background(*call))
+    player = Evaluator(find("CartPole-v1"))
+    player.begin(Request(policy, ("q",), 20, 0, is_awaited=is_awaited))
+    np.testing.assert_array_equal(player.advance(1000).evaluation.returns, alone.returns)
+    assert bool(pieces) == is_awaited
 
 
 def test_evaluation_takes_no_illegal_action():

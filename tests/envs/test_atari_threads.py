@@ -1,4 +1,4 @@
-"""ale-py's own vector against the wrappers that evaluation and the CPU actors use."""
+"""ale-py's own vector against the wrappers that the CPU actors use."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from distrib.envs import atari, atari_threads
+from distrib.envs.apart import Apart
 from distrib.envs.copies import Copies
 from distrib.envs.environment import find
 
@@ -45,6 +46,20 @@ def test_the_seed_decides_the_no_ops_and_the_sticky_actions():
 
     with closing(environment.make_threaded(1)) as games:
         assert played(1) == played(1) != played(2)
+
+
+def test_games_apart_play_as_they_would_alone_and_rest_when_not_wanted():
+    environment = find("ALE/Breakout-v5")
+    seed, actions = 2**62, np.random.default_rng(0).integers(4, size=(30, 2))
+    with closing(Apart(environment.make_threaded, 2)) as both, closing(environment.make_threaded(1)) as alone:
+        at_rest = both.reset(seed).observations[0]
+        alone.reset(seed + 1)
+        second = np.array([False, True])
+        for pair in actions:
+            shown = both.step(pair, second).view.observations
+            np.testing.assert_array_equal(shown, [at_rest, alone.step(pair[1:]).view.observations[0]])
+        frames = both.measures(np.ones(2, bool))["episode_frame_number"]
+    assert frames[0] <= 30 < 4 * 30 <= frames[1]
 
 
 @pytest.mark.parametrize("arguments", [{"mode": 1}, {"obs_type": "ram"}])

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from distrib.learner.cuda.device import Device
 
 
+_GROUPS = 2
+
+
 class GpuActor:
     """Environments with threads of their own are split into two groups: one steps while the GPU acts for the other."""
 
@@ -33,7 +36,7 @@ class GpuActor:
         self, environment: Environment, device: "Device", spec: ActorSpec, index: int, seed: np.random.SeedSequence
     ) -> None:
         self._envs = spec.envs
-        groups = 2 if environment.make_threaded and spec.envs % 2 == 0 else 1
+        groups = _GROUPS if environment.make_threaded and spec.envs % _GROUPS == 0 else 1
         envs = spec.envs // groups
         self._program = program = Program(device, replace(spec, envs=envs, actors=spec.actors * groups), source)
         self._weights = Weights(program)
