@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from distrib.background import in_background
 from distrib.envs.batch import Step, Threaded, View
 from distrib.episodes import Measures
 from distrib.model.argmax import Mask
@@ -27,7 +28,8 @@ class Apart:
         )
 
     def reset(self, seed: int) -> View:
-        self._shown = [env.reset(seed + place).observations for place, env in enumerate(self._envs)]
+        resetting = [in_background(env.reset, seed + place) for place, env in enumerate(self._envs)]
+        self._shown = [view.result().observations for view in resetting]
         return View(self.count, np.concatenate(self._shown))
 
     def step(self, actions: Any, wanted: Mask | None = None) -> Step:
