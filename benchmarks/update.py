@@ -54,7 +54,8 @@ def stage_microseconds(device: Device, backend: CudaBackend) -> dict[str, float]
         for _ in range(256):
             getattr(backend.stages, stage)()
 
-    stages = [stage for stage in STAGES if backend._shapes.network.convolutions or not stage.startswith("convol")]
+    has_images = backend._shapes.network.convolutions
+    stages = [stage for stage in STAGES if has_images or not stage.startswith(("stage_images", "convol"))]
     return {stage: round(microseconds(device, device.capture(partial(repeat, stage)), 256), 2) for stage in stages}
 
 

@@ -47,6 +47,7 @@ SIZES = {
         "dtype": "uint8",
         "steps": 7,
     },
+    "many_inputs": {"inputs": 700, "hidden": (90, 32), "batch": 40},
     "batch_4096": {"inputs": 20, "hidden": (64, 64), "actions": 4, "batch": 4096, "pool_pages": 600},
     "market": {"inputs": 35, "hidden": (64, 64), "actions": 11, "atoms": 21, "batch": 64, "bins": 7},
     "widest": {"inputs": 3, "hidden": (1024, 64), "actions": 1, "atoms": 256, "batch": 20},

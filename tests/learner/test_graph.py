@@ -12,7 +12,8 @@ USES = {  # kernel: (the buffers that it reads, those that it writes)
     "sample": ("tree isv updates", "batch inputs groups"),
     "stage_images": ("batch", "images"),
     "convolve": ("weights inputs", "images inputs"),
-    "forward": ("weights batch inputs isv", "saved logits"),
+    "first_layer": ("weights inputs", "saved sums"),
+    "forward": ("weights batch inputs sums isv", "saved logits"),
     "loss": ("batch logits isv updates", "saved errors totals step"),
     "backward": ("weights", "saved"),
     "spread_deltas": ("weights saved", "images"),
@@ -34,7 +35,12 @@ def graph_of_four_updates(**size):
 @pytest.mark.parametrize("size", [{"pool_pages": 5000}, IMAGES["grid_and_numbers"]], ids=["numbers", "image"])
 def test_a_launch_follows_every_earlier_one_that_it_could_race_with(size):
     launches = graph_of_four_updates(**size)
-    uses = [[set(buffers.split()) for buffers in USES[kernel]] for kernel, _ in launches]
+    names = [kernel for kernel, _ in launches]
+    images = [f"images{names[: place + 1].count('stage_images') % 2}" for place in range(len(names))]  # two take turns
+    uses = [
+        [set(buffers.replace("images", own).split()) for buffers in USES[kernel]]
+        for kernel, own in zip(names, images, strict=True)
+    ]
     for later, (reads, writes) in enumerate(uses):
         for earlier, (earlier_reads, earlier_writes) in enumerate(uses[:later]):
             if writes & (earlier_reads | earlier_writes) or reads & earlier_writes:

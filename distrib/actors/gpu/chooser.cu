@@ -108,14 +108,16 @@ wander(Hold hold, const Options& allowed, bool ended, float chance, float longes
 
 // Writes each environment's action into its page, and into `columns`.
 extern "C" __global__ __launch_bounds__(THREADS) void choose(
-    Packed network, const Half* inputs, const float* input_scales, const float* isv, const float* start_chances,
-    unsigned long long seed, float* logits, const Player* players, Hold* holds, Sums* sums, Page* pages, int* columns) {
+    Packed network, const Half* inputs, const float* input_scales, const float* first_sums, const float* isv,
+    const float* start_chances, unsigned long long seed, float* logits, const Player* players, Hold* holds, Sums* sums,
+    Page* pages, int* columns) {
     DYNAMIC_SHARED(shared);
     const int first_row = blockIdx.x * FORWARD_ROWS;
     const ForwardBlock block = {
         network,
         inputs + size_t(first_row) * LAYERS[0].inner,
         input_scales + first_row,
+        first_sums + size_t(first_row) * LAYERS[0].columns,
         reinterpret_cast<float*>(shared),
         reinterpret_cast<Half*>(shared + sizeof(float) * FORWARD_ROWS * SUMS_STRIDE),
         LOGITS_FIT_SHARED ? nullptr : logits + size_t(first_row) * OUTPUT_COLUMNS,

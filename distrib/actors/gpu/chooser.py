@@ -62,6 +62,7 @@ class Chooser:
         self._start_chances = Paired(program.device, np.float32, layout.rows)
         self._rows = program.zeros(records.row(spec.network.actions, dimensions), layout.rows)
         self._images = program.zeros(np.float16, layout.images.size)
+        self._first_sums = program.zeros(np.float32, layout.first_sums.size)
         self._logits = program.zeros(np.float32, 0 if layout.logits_fit_shared else layout.rows * layout.output_columns)
 
     def load(self, snapshot: Snapshot) -> None:
@@ -87,7 +88,11 @@ class Chooser:
     def choose(self, pages: np.uint64) -> None:
         weights, layout = self._weights, self._program.layout
         tiles = layout.forward_row_tiles
-        read = weights.network, self.inputs, self.input_scales, weights.isv, self._start_chances.address, self.seed
+        inputs = weights.network, self.inputs, self.input_scales
+        if layout.has_many_inputs:
+            arguments = weights.network, *inputs, value(records.SAVED, 0, 0), self._first_sums
+            self._program.launch("first_layer", layout.first_layer_blocks, THREADS, *arguments)
+        read = *inputs, self._first_sums, weights.isv, self._start_chances.address, self.seed
         written = self._logits, self.players, self._holds, self.sums.address, pages, self.columns.address
         blocks = layout.rows // (16 * tiles)
         self._program.launch("choose", blocks, THREADS, *read, *written, shared=layout.shared_bytes(tiles))

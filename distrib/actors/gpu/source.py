@@ -47,7 +47,7 @@ _LEARNER_FILES = (
     "adam.cu",
     "dimensions.cuh",
 )
-_LEARNER_KERNELS = ("pack", "stage_images", "convolve")
+_LEARNER_KERNELS = ("pack", "stage_images", "convolve", "first_layer")
 
 
 def sight(shapes: Shapes) -> Record:

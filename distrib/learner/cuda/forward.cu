@@ -8,9 +8,10 @@ template <int LAYER>
 using ForwardProduct = Product<LAYERS[LAYER].inner, LAYERS[LAYER].columns, FORWARD_ROW_TILES>;
 
 template <int LAYER>
-__device__ __forceinline__ ForwardProduct<LAYER> start_forward(Packed network) {
+__device__ __forceinline__ auto start_forward(Packed network) {
     constexpr Layer layer = LAYERS[LAYER];
-    return {network.weights + layer.weights, network.vectors + layer.vectors};
+    if constexpr (LAYER == 0 && MANY_INPUTS) return nullptr;  // `first_layer` has made its sums
+    else return ForwardProduct<LAYER>(network.weights + layer.weights, network.vectors + layer.vectors);
 }
 
 // What one block of a forward pass works on. Pointers are to its first row.
@@ -18,6 +19,7 @@ struct ForwardBlock {
     Packed network;
     const Half* inputs;
     const float* input_scales;
+    const float* first_sums;
     float* sums;        // shared: [FORWARD_ROWS][SUMS_STRIDE]
     Half* activations;  // shared
     float* logits;      // global, or null if the caller reads them from `sums` alone
@@ -25,8 +27,8 @@ struct ForwardBlock {
     int first_row;
 };
 
-template <int LAYER>
-__device__ __forceinline__ void forward_from(ForwardProduct<LAYER>& product, const ForwardBlock& block) {
+template <int LAYER, class Started>
+__device__ __forceinline__ void forward_from(Started& product, const ForwardBlock& block) {
     constexpr Layer layer = LAYERS[LAYER];
     if constexpr (LAYER == DEPTH) {
         product.multiply(block.activations, [&](int own, int column, float2 sums, float2 bias) {
@@ -41,22 +43,26 @@ __device__ __forceinline__ void forward_from(ForwardProduct<LAYER>& product, con
         // Loads return in order, so these go before the next layer's weights.
         const Part gain = Part::load(block.network.vectors + layer.vectors + layer.columns);
         const Part shift = Part::load(block.network.vectors + layer.vectors + 2 * layer.columns);
-        float scales[ForwardProduct<LAYER>::OWN_ROWS];
+        constexpr bool IS_SUMMED = LAYER == 0 && MANY_INPUTS;
+        if constexpr (!IS_SUMMED) {
+            float scales[Started::OWN_ROWS];
 #pragma unroll
-        for (int own = 0; own < ForwardProduct<LAYER>::OWN_ROWS; ++own)
-            scales[own] = LAYER == 0 ? block.input_scales[product.own_row(own)] : 1;
-        product.multiply(
-            LAYER == 0 ? block.inputs : block.activations, [&](int own, int column, float2 sums, float2 bias) {
-                float* place = block.sums + product.own_row(own) * SUMS_STRIDE + column;
-                *reinterpret_cast<float2*>(place) =
-                    make_float2(sums.x * scales[own] + bias.x, sums.y * scales[own] + bias.y);
-            });
+            for (int own = 0; own < Started::OWN_ROWS; ++own)
+                scales[own] = LAYER == 0 ? block.input_scales[product.own_row(own)] : 1;
+            product.multiply(
+                LAYER == 0 ? block.inputs : block.activations, [&](int own, int column, float2 sums, float2 bias) {
+                    float* place = block.sums + product.own_row(own) * SUMS_STRIDE + column;
+                    *reinterpret_cast<float2*>(place) =
+                        make_float2(sums.x * scales[own] + bias.x, sums.y * scales[own] + bias.y);
+                });
+        }
         auto next = start_forward<LAYER + 1>(block.network);
         __syncthreads();
 
 #pragma unroll 1
         for (int row = threadIdx.x / 16; row < FORWARD_ROWS; row += 16) {
-            const Part sums = Part::load(block.sums + row * SUMS_STRIDE);
+            const Part sums =
+                Part::load(IS_SUMMED ? block.first_sums + row * layer.columns : block.sums + row * SUMS_STRIDE);
             const float mean = Part::sum([&](int i) { return sums[i]; }) * (1.f / layer.width);
             const Part centred = Part::of(
                 [&](int i) { return layer.width % 64 == 0 || Part::column(i) < layer.width ? sums[i] - mean : 0; });
@@ -83,9 +89,14 @@ __device__ __forceinline__ void forward_from(ForwardProduct<LAYER>& product, con
 
 enum Pass { NOW, NEXT, TARGET };
 
+// The two passes at the return's end share their inputs, unless each has features of its own.
+__device__ __forceinline__ const Half* inputs_of(int pass, const Half* inputs) {
+    return inputs + size_t(FEATURES ? pass : min(pass, 1)) * ROWS * LAYERS[0].inner;
+}
+
 extern "C" __global__ __launch_bounds__(THREADS) void forward(
-    Packed online, Packed target, const Row* batch, const Half* inputs, const float* input_scales, const float* isv,
-    Saved saved, float* logits, float* values, Shares* shares) {
+    Packed online, Packed target, const Row* batch, const Half* inputs, const float* input_scales,
+    const float* first_sums, const float* isv, Saved saved, float* logits, float* values, Shares* shares) {
     DYNAMIC_SHARED(shared);
     __shared__ Shares half_warp_shares[16];
     const int pass = blockIdx.x % 3;
@@ -94,9 +105,9 @@ extern "C" __global__ __launch_bounds__(THREADS) void forward(
     const int input_row = (pass == NOW ? 0 : ROWS) + first_row;
     const ForwardBlock block = {
         pass == TARGET ? target : online,
-        inputs +
-            size_t(FEATURES ? pass * ROWS + first_row : input_row) * LAYERS[0].inner,  // each pass has its own features
+        inputs_of(pass, inputs) + size_t(first_row) * LAYERS[0].inner,
         input_scales + input_row,
+        first_sums + size_t(pass * ROWS + first_row) * LAYERS[0].columns,
         reinterpret_cast<float*>(shared),
         reinterpret_cast<Half*>(shared + sizeof(float) * FORWARD_ROWS * SUMS_STRIDE),
         pass == NEXT && LOGITS_FIT_SHARED ? nullptr : logits + size_t(pass * ROWS + first_row) * OUTPUT_COLUMNS,
@@ -113,7 +124,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void forward(
         // meanwhile.
         const uint4* from = reinterpret_cast<const uint4*>(inputs + size_t(first_row) * LAYERS[0].inner);
         uint4* to = reinterpret_cast<uint4*>(saved.halves + LAYERS[0].input + size_t(first_row) * LAYERS[0].inner);
-        for (int i = threadIdx.x; i < FORWARD_ROWS * LAYERS[0].inner / 8; i += THREADS) to[i] = from[i];
+        if constexpr (!MANY_INPUTS)
+            for (int i = threadIdx.x; i < FORWARD_ROWS * LAYERS[0].inner / 8; i += THREADS) to[i] = from[i];
         if (threadIdx.x < FORWARD_ROWS)
             saved.floats[SAVED_INPUT_SCALES + first_row + threadIdx.x] = input_scales[first_row + threadIdx.x];
         return;

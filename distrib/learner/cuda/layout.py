@@ -17,6 +17,7 @@ SHARED_BYTES = 98 * 1024 + 512  # dynamic shared memory that a block may use on 
 _STRIDE_PADDING = 4  # floats after each row of sums, which avoids bank conflicts
 _PIXELS_IN_A_PART = 1024
 _MOST_SPLITS = 64
+_MANY_INPUTS = 512  # from which the first layer's product is worth a launch of its own
 _MOST_ROW_WARPS = 8
 _BLOCKS_IN_A_WAVE = 128  # fixed, not read from the device, so that results do not depend on the card's size
 # For each vector, the saved terms whose sum is its gradient.
@@ -81,6 +82,10 @@ class Layout:
         self.saved_input_scales = self.floats.take(rows)
         self.inputs = _Space()
         self.inputs.take((3 if network.convolutions else 2) * rows * int(self.layers[0]["inner"]))
+        self.has_many_inputs = network.torso_inputs >= _MANY_INPUTS
+        self.first_layer_blocks = _padded(rows) // 32 * _padded(widths[0]) // 32  # for one pass
+        self.first_sums = _Space()
+        self.first_sums.take(self.has_many_inputs * 3 * rows * _padded(widths[0]))
         self.images = _Space()
         self.parts = _Space()
         self.convolutions = _table(self._convolutions(shapes), CONVOLUTION)

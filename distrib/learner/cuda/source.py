@@ -55,7 +55,8 @@ def source(shapes: Shapes, layout: Layout, names: Sequence[str] = FILES) -> str:
 
     The pool's size and the seed are not in it, so runs that differ only in those share a compiled copy.
     """
-    names = [*names, *(["convolutions.cu"] if shapes.network.convolutions else [])]
+    needed = {"first_layer.cu": layout.has_many_inputs, "convolutions.cu": shapes.network.convolutions}
+    names = [*names, *(name for name, is_needed in needed.items() if is_needed)]
     return "\n".join([read(PRIMITIVES), '#line 1 "generated.cuh"', *_header(shapes, layout), *map(read, names)])
 
 
@@ -88,6 +89,7 @@ def _header(shapes: Shapes, layout: Layout) -> Iterator[str]:
         "BACKWARD_ROW_TILES": layout.backward_row_tiles,
         "SUMS_STRIDE": layout.sums_stride,
         "LOGITS_FIT_SHARED": int(layout.logits_fit_shared),
+        "MANY_INPUTS": int(layout.has_many_inputs),
         "SAVED_SCALED_DELTAS": layout.saved_scaled_deltas,
         "SAVED_INPUT_SCALES": layout.saved_input_scales,
         "TILES": len(layout.tiles),

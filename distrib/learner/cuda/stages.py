@@ -37,7 +37,7 @@ def convolve_warps(layer: Convolution, images: int) -> int:
 class Stages(Kernels):
     """Holds the device's buffers, and launches each stage of the update.
 
-    No argument of a stage ever changes: whatever varies is in the buffers.
+    Whatever varies is in the buffers, so the launches can be captured.
     """
 
     def __init__(self, device: "Device", shapes: Shapes, seed: int, most_inserted: int) -> None:
@@ -87,6 +87,7 @@ class Stages(Kernels):
 
         self.batch = new(records.row(network.actions, len(network.choices)), rows)
         self.inputs, self.input_scales = new(np.float16, layout.inputs.size), new(np.float32, 2 * rows)
+        self.first_sums = new(np.float32, layout.first_sums.size)
         self.logits = new(np.float32, 3 * rows * layout.output_columns)
         self.values = new(np.float32, 2 * rows * network.actions)
         self.shares = new(records.SHARES, rows // 16)
@@ -95,7 +96,7 @@ class Stages(Kernels):
         self.td_errors = new(np.float32, shapes.prioritized_rows)
         self.gradient = new(np.float32, network.size)
         self.tile_squares = new(np.float32, len(layout.tiles))
-        self.images = new(np.float16, layout.images.size)
+        self.images, self._other_images = (new(np.float16, layout.images.size) for _ in range(2))
         self.convolution_parts = new(np.float32, 32 * 32 * layout.parts.size)
 
     def insert(self, pages: int, places: int, count: int, new_pages: int, filled: tuple[int, int]) -> None:
@@ -139,24 +140,28 @@ class Stages(Kernels):
             lane=lane,
         )
 
-    def convolve(self) -> None:
-        """Stages the batch's images, and runs the convolutions over them.
+    def stage_images(self, lane: "Lane" = "main") -> None:
+        """Two buffers take turns, because the gradient of the update before may still be reading its images."""
+        if convolutions := self._shapes.network.convolutions:
+            self.images, self._other_images = self._other_images, self.images
+            blocks = -(-image_threads(convolutions, self.layout, 2 * self._shapes.batch) // THREADS)
+            self.launch("stage_images", blocks, THREADS, self.pool, self.scales, self.batch, self.images, lane=lane)
 
-        Unlike `sample`, this cannot overlap the update before, whose gradient still reads its images.
-        """
+    def convolve(self) -> None:
         batch = self._shapes.batch
         convolutions = self._shapes.network.convolutions
         if not convolutions:
             return
-        threads = image_threads(convolutions, self.layout, 2 * batch)
-        self.launch("stage_images", -(-threads // THREADS), THREADS, self.pool, self.scales, self.batch, self.images)
         arguments = self.online, self.target, self.input_scales, self.images, self.inputs
         for depth, layer in enumerate(convolutions.layers):
             self.launch_warps("convolve", 3 * convolve_warps(layer, batch), np.int32(depth), *arguments)
 
     def forward(self) -> None:
         tiles = self.layout.forward_row_tiles
-        read = self.online, self.target, self.batch, self.inputs, self.input_scales, self.isv
+        if self.layout.has_many_inputs:
+            arguments = self.online, self.target, self.inputs, self.input_scales, self.saved, self.first_sums
+            self.launch("first_layer", 3 * self.layout.first_layer_blocks, THREADS, *arguments)
+        read = self.online, self.target, self.batch, self.inputs, self.input_scales, self.first_sums, self.isv
         written = self.saved, self.logits, self.values, self.shares
         self.launch(
             "forward",

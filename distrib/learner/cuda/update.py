@@ -5,8 +5,8 @@
                      +-> control ----+
 
 Only the top line is on the critical path. The result is that of running the stages one by one, as the
-next batch is drawn after this update's priorities and knobs are written. With an image, the convolutions
-come before `forward`, and their gradients after `backward`.
+next batch is drawn after this update's priorities and knobs are written. With an image, `stage_images`
+follows `sample`, the convolutions come before `forward`, and their gradients after `backward`.
 """
 
 from collections.abc import Callable, Iterator
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 STAGES = (
     "sample",
+    "stage_images",
     "convolve",
     "forward",
     "loss",
@@ -67,11 +68,15 @@ class CudaBackend:
 
     def _enqueue(self, updates: int) -> None:
         device, stages = self._device, self.stages
+        may_overlap = self._shapes.batch <= _MOST_OVERLAPPED_ROWS
         stages.sample()
+        stages.stage_images()
         for left in reversed(range(updates)):
             stages.convolve()
-            stages.forward()
-            with device.overlapping(self._shapes.batch <= _MOST_OVERLAPPED_ROWS):
+            # An update's first launch also waits for the side branch, and so cannot start early.
+            with device.overlapping(may_overlap and self._shapes.network.convolutions is not None):
+                stages.forward()
+            with device.overlapping(may_overlap):
                 stages.loss()
                 after_loss = device.mark()
                 stages.backward()
@@ -85,6 +90,7 @@ class CudaBackend:
             device.wait("priorities", device.mark("control"))
             if left:
                 stages.sample("priorities")
+                stages.stage_images("priorities")
             device.wait("main", device.mark("priorities"))
 
     def update(self, count: int, behaviour: Behaviour) -> None:
