@@ -109,7 +109,9 @@ class _Settings(BaseSettings):
     )
     page_steps: Count = Field(16, ge=1, le=256, description="Consecutive steps in a page")
 
-    batch: Count = Field(128, ge=1, le=32_768, description="Rows in an update")
+    batch: Count = Field(
+        128, ge=1, le=32_768, description="Rows in an update; by default more for a Box of actions, or a long run"
+    )
     replay_ratio: float = Field(
         default_factory=_replay_ratio,
         gt=0,

@@ -10,6 +10,7 @@ from distrib.errors import DistribError
 from distrib.model.memory import memory_for
 from distrib.settings import Settings
 
+_LONG_RUN = 8_000_000  # steps, from which batches of 512 make as many updates as those of 128 do in 500,000
 _FOR_A_BOX: dict[str, Any] = {
     "hidden": (256, 256),
     "batch": 256,
@@ -50,6 +51,8 @@ def with_defaults(settings: Settings, environment: Environment) -> Settings:
         defaults |= {"n_step": 1, "replay_ratio": 2 * settings.replay_ratio}
     if actions.is_discrete and not spaces.trading:
         defaults["settling"] = 0.8
+    if actions.is_discrete and settings.steps >= _LONG_RUN and "replay_ratio" not in given:
+        defaults["batch"] = 512
     if actions.is_discrete and spaces.image:
         defaults["gap_widening"] = 0.85
     if not actions.is_discrete:

@@ -184,7 +184,7 @@ def make_plan(
         )
     worthwhile = int(_UPDATES_FOR_A_CHUNK[wants_gpu] * settings.batch / settings.replay_ratio / page)
     if gpu_actors and stepping == "device":  # a step of its vector costs the host the same, however many it holds
-        worthwhile = envs_within_lag
+        worthwhile = envs_within_lag = 2 * envs_within_lag  # with rollouts half as long
     most_envs = min(worthwhile, _MOST_ENVS_PER_ACTOR[stepping if gpu_actors and stepping else "copies"])
     envs = settings.envs_per_actor or max(math.ceil(_FEWEST_ENVS / actors), min(envs_within_lag // actors, most_envs))
 

@@ -6,6 +6,8 @@ import pytest
 
 import distrib
 from benchmarks.learning.far import slippery_lake
+from distrib.envs.environment import find
+from distrib.run.defaults import with_defaults
 from distrib.storage.lines import read_lines
 from tests.toys import Spot
 
@@ -28,6 +30,14 @@ def test_a_new_run_settles_and_an_image_gets_wider_gaps_and_longer_returns(tmp_p
     distrib.train(env, steps=64, actors=0, eval_episodes=0, quiet=True, out=tmp_path)
     expected = {"settling": 0.8, "gap_widening": gap_widening, "n_step_sparse": n_step_sparse}
     assert {name: last_isv(tmp_path)[name] for name in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("given", "batch"),
+    [({"steps": "5M"}, 128), ({"steps": "8M"}, 512), ({"steps": "8M", "replay_ratio": 1}, 128)],
+)
+def test_a_long_run_takes_larger_batches_while_that_leaves_it_updates_enough(given, batch):
+    assert with_defaults(distrib.Settings(**given), find("CartPole-v1")).batch == batch
 
 
 def chance_of_crossing(lake, act=None):

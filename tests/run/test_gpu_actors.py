@@ -54,7 +54,7 @@ def test_a_vector_on_the_device_holds_as_many_environments_as_the_lag_allows():
     spaces = find("CartPole-v1").spaces
     vector, market = (make_plan(Settings(steps=10**7), spaces, HOST, it) for it in ("device", "kernels"))
     assert vector.actor.envs > market.actor.envs
-    assert vector.longest_rollout == 64
+    assert vector.longest_rollout == 32
 
 
 def test_an_id_with_a_vector_of_its_own_is_told_from_one_without():
