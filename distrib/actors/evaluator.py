@@ -240,6 +240,7 @@ class Evaluator:
         stepper = Stepper(batch, self._environment.spaces, seed)
         head = self._environment.spaces.action_space.head
         round_ = _Round(batch, self._max_steps)
+        steps_apart = isinstance(batch, Copies | Apart)
         count = min(count, batch.count)
         playing = np.arange(batch.count) < count
         actions = head.columns(np.zeros(batch.count * len(head), np.intp))
@@ -250,15 +251,16 @@ class Evaluator:
             wanted = playing.copy()
             if spent > seconds and not finishes_one:
                 return round_.first(first)
-            if not isinstance(batch, Copies | Apart):
-                wanted[:] = True  # they all step anyway, so they all need legal actions
+            if not steps_apart:
+                # They all step anyway, so they all need legal actions. Without masks, any will do.
+                wanted |= ~stepper.now.legal.all(axis=1)
             elif spent > seconds / 2:
                 wanted[first + 1 :] = False
                 if spent > seconds:
                     count = first + 1
                     playing = wanted.copy()
             actions[wanted] = player(stepper.now.inputs[wanted], stepper.now.legal[wanted])
-            step = stepper.step(actions, wanted)
+            step = stepper.step(actions, wanted if steps_apart else None)
             playing &= ~round_.add(step, playing & wanted)
         return round_.first(count)
 

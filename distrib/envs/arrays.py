@@ -4,6 +4,7 @@ import importlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,8 @@ def to_host(nested: Any) -> Any:
             return detached(value).cpu().numpy()
         return value.get() if hasattr(value, "get") else np.asarray(value)  # CuPy, or JAX
 
+    # JAX's copies then travel together, where each would be waited for in turn.
+    mapped(lambda value: hasattr(value, "copy_to_host_async") and value.copy_to_host_async(), nested)
     return mapped(copied, nested)
 
 
@@ -56,10 +59,10 @@ class Library:
     """The library that an environment's arrays are from, in which it also wants its actions."""
 
     module: Any
-    placement: dict[str, Any]  # the arguments that put a new array on the environment's device
+    upload: Callable[[Any], Any]  # puts a NumPy array on the environment's device
 
     def from_host(self, nested: Any) -> Any:
-        return mapped(lambda array: self.module.asarray(array, **self.placement), nested)
+        return mapped(self.upload, nested)
 
     def from_dlpack(self, array: Any) -> Any:
         return self.module.from_dlpack(array)
@@ -72,6 +75,12 @@ def library_of(observations: Any) -> Library | None:
     if (array := next(filter(is_on_device, leaves), None)) is None:
         return None
     if hasattr(array, "__array_namespace__"):
-        return Library(array.__array_namespace__(), {"device": array.device})
-    name = "torch" if hasattr(array, "cpu") else "cupy"
-    return Library(importlib.import_module(name), {"device": array.device} if name == "torch" else {})
+        module = array.__array_namespace__()
+        is_jax = module.__name__ == "jax.numpy"  # whose `asarray` takes five times as long
+        upload = importlib.import_module("jax").device_put if is_jax else module.asarray
+        return Library(module, partial(upload, device=array.device))
+    if hasattr(array, "cpu"):
+        module = importlib.import_module("torch")
+        return Library(module, partial(module.asarray, device=array.device))
+    module = importlib.import_module("cupy")
+    return Library(module, module.asarray)

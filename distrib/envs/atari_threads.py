@@ -1,5 +1,6 @@
 """Atari games on ale-py's own threads, set up to show what the wrappers of atari.py show."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -37,7 +38,7 @@ class Games:
         self._games: Any = AtariVectorEnv(
             given["game"],
             count,
-            num_threads=min(count, usable_cpus()),  # they change the speed, and never the results
+            num_threads=min(count, math.ceil(usable_cpus() / 2)),  # several groups step at once
             max_num_frames_per_episode=min(given.get("max_num_frames_per_episode") or _NO_LIMIT, steps_limit),
             repeat_action_probability=given.get("repeat_action_probability", 0.25),
             full_action_space=given.get("full_action_space", False),

@@ -12,6 +12,8 @@ from distrib.episodes import Measures
 from distrib.model.argmax import Mask
 from distrib.model.spaces import Spaces
 
+THREADED_GROUPS = 4  # batches that a GPU's actor steps in turn. With fewer, the CPUs wait for it
+
 Path = tuple[str | int, ...]  # keys and indices, from the outside of an observation to one of its leaves
 
 

@@ -168,10 +168,11 @@ class LearnerWorker:
         schedule, learner, store = self._schedule, self._learner, self._schedule.store
         if schedule.rotation:
             schedule.rotation.flush()
-        with self._whole_store():
-            if filled := learner.filled_pages:
-                store.write_errors(learner.serials[:filled].copy(), learner.backend.errors(0, filled).result())
-            store.flush()
+        if self._plan.settings.save_replay or not self._plan.in_process:  # or else the shards outlast nothing
+            with self._whole_store():
+                if filled := learner.filled_pages:
+                    store.write_errors(learner.serials[:filled].copy(), learner.backend.errors(0, filled).result())
+                store.flush()
         ranges = copy.deepcopy(learner.scaler.ranges) if learner.scaler else None
         return TrainingState(
             learner.backend.state(), learner.steps, copy.deepcopy(schedule.history), store.live, ranges

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from distrib.actors.actor import ActorSpec
 from distrib.actors.evaluator import MOST_COPIES
 from distrib.cluster.base import Resources
+from distrib.envs.batch import THREADED_GROUPS
 from distrib.envs.environment import Environment, Stepping
 from distrib.envs.probe import Timing
 from distrib.errors import DistribError
@@ -187,6 +188,8 @@ def make_plan(
         worthwhile = envs_within_lag = 2 * envs_within_lag  # with rollouts half as long
     most_envs = min(worthwhile, _MOST_ENVS_PER_ACTOR[stepping if gpu_actors and stepping else "copies"])
     envs = settings.envs_per_actor or max(math.ceil(_FEWEST_ENVS / actors), min(envs_within_lag // actors, most_envs))
+    if gpu_actors and stepping == "threads" and not settings.envs_per_actor:
+        envs -= envs % THREADED_GROUPS
 
     fewest = _fewest_pages(envs)
     # One-step episodes take two rows a step, and no run takes more.

@@ -1,5 +1,6 @@
 """An actor that acts on a GPU, for any environment. Its pages stay on the device."""
 
+import math
 from collections import deque
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -14,6 +15,7 @@ from distrib.actors.gpu.group import Group
 from distrib.actors.gpu.host_group import HostGroup
 from distrib.actors.gpu.program import Program
 from distrib.actors.gpu.source import source
+from distrib.envs.batch import THREADED_GROUPS
 from distrib.envs.environment import Environment
 from distrib.envs.generators import GlobalGenerators
 from distrib.envs.vectors import Vector
@@ -26,17 +28,14 @@ if TYPE_CHECKING:
     from distrib.learner.cuda.device import Device
 
 
-_GROUPS = 2
-
-
 class GpuActor:
-    """Environments with threads of their own are split into two groups: one steps while the GPU acts for the other."""
+    """Environments with threads of their own are split into groups: the others step while the GPU acts for one."""
 
     def __init__(
         self, environment: Environment, device: "Device", spec: ActorSpec, index: int, seed: np.random.SeedSequence
     ) -> None:
         self._envs = spec.envs
-        groups = _GROUPS if environment.make_threaded and spec.envs % _GROUPS == 0 else 1
+        groups = math.gcd(spec.envs, THREADED_GROUPS) if environment.make_threaded else 1
         envs = spec.envs // groups
         self._program = program = Program(device, replace(spec, envs=envs, actors=spec.actors * groups), source)
         self._weights = Weights(program)

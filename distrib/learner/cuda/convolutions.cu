@@ -19,6 +19,7 @@ struct Pixel {
 };
 
 __device__ __forceinline__ uint4 eight_halves(const Half* place) { return *reinterpret_cast<const uint4*>(place); }
+__device__ __forceinline__ HalfPair two_halves(const Half* place) { return *reinterpret_cast<const HalfPair*>(place); }
 
 // Where the patch of an output pixel starts in the layer's input, and where an element lies from there.
 __device__ __forceinline__ int patch_start(Convolution layer, unsigned number) {
@@ -44,12 +45,19 @@ __device__ __forceinline__ void at_depth(int depth, Function function) {
 }
 
 // rows[WARP_ROWS][INNER] times the transpose of weights[columns][INNER], by one warp.
-// load(row, element) gives eight elements, and store(row, column, sums) takes two columns.
-template <int INNER, int MOST_COLUMNS, class Load, class Store>
-__device__ __forceinline__ void gathered_product(const Half* weights, int columns, Load load, Store store) {
+// load(row, element) gives eight elements, and store(row, column, sums, fetched) takes two columns. Whatever it needs
+// from memory, fetch(row, column) gives it: loads between the stores would each be waited for in turn.
+template <int INNER, int MOST_COLUMNS, class Load, class Fetch, class Store>
+__device__ __forceinline__ void gathered_product(
+    const Half* weights, int columns, Load load, Fetch fetch, Store store) {
     constexpr int STEPS = INNER / 32;
     constexpr int COLUMN_TILES = MOST_COLUMNS / 16;
     const int lane = lane_index();
+    const auto row_of = [&](int own) { return own / 2 * 8 + lane % 4 * 2 + own % 2; };
+    decltype(fetch(0, 0)) fetched[4][COLUMN_TILES];
+#pragma unroll
+    for (int i = 0; i < 4 * COLUMN_TILES; ++i)
+        fetched[i % 4][i / 4] = fetch(row_of(i % 4), min(i / 4 * 16, columns - 16) + lane / 4 * 2);
     float4 sums[2][COLUMN_TILES] = {};
 #pragma unroll 4
     for (int step = 0; step < STEPS; ++step) {
@@ -73,8 +81,8 @@ __device__ __forceinline__ void gathered_product(const Half* weights, int column
             const float4 sum = sums[own / 2][tile];
             if (tile * 16 < columns)
                 store(
-                    own / 2 * 8 + lane % 4 * 2 + own % 2, tile * 16 + lane / 4 * 2,
-                    own % 2 ? make_float2(sum.y, sum.w) : make_float2(sum.x, sum.z));
+                    row_of(own), tile * 16 + lane / 4 * 2,
+                    own % 2 ? make_float2(sum.y, sum.w) : make_float2(sum.x, sum.z), fetched[own][tile]);
         }
 }
 
@@ -131,11 +139,14 @@ extern "C" __global__ __launch_bounds__(128) void convolve(
             return eight_halves(
                 below + patch_start(layer, min(first + row, PIXELS - 1)) + patch_offset(layer, element));
         };
+        const auto bias_of = [&](int, int filter) {
+            return *reinterpret_cast<const float2*>(network.vectors + layer.vectors + filter);
+        };
         gathered_product<layer.inner, layer.filters>(
-            network.weights + layer.weights, layer.filters, load, [&](int row, int filter, float2 sums) {
+            network.weights + layer.weights, layer.filters, load, bias_of,
+            [&](int row, int filter, float2 sums, float2 bias) {
                 if (first + row >= PIXELS) return;
                 const Pixel pixel(first + row, layer.height, layer.width);
-                const float2 bias = *reinterpret_cast<const float2*>(network.vectors + layer.vectors + filter);
                 Half* place;
                 float shrink = 1;
                 if constexpr (LAYER + 1 < CONVOLUTION_DEPTH) {
@@ -156,8 +167,7 @@ extern "C" __global__ __launch_bounds__(128) void convolve(
 }
 
 // Stores two deltas, each only if its ReLU was open.
-__device__ __forceinline__ void store_through_relu(Half* place, const Half* outputs, float2 deltas) {
-    const HalfPair open = *reinterpret_cast<const HalfPair*>(outputs);
+__device__ __forceinline__ void store_through_relu(Half* place, HalfPair open, float2 deltas) {
     *reinterpret_cast<HalfPair*>(place) = to_halves(open & 0x7fff ? deltas.x : 0, open & 0x7fff0000 ? deltas.y : 0);
 }
 
@@ -179,10 +189,12 @@ extern "C" __global__ __launch_bounds__(128) void spread_deltas(
                 return eight_halves(saved.halves + layer.before_norm + tiled(first + row, element, layer.columns));
             };
             const Half* weights = transposed_weights + layer.weights + slice * layer.columns;
+            const auto features_at = [&](int row, int column) {
+                return two_halves(saved.halves + layer.input + tiled(first + row, slice + column, layer.inner));
+            };
             gathered_product<layer.columns, SLICE_COLUMNS>(
-                weights, FEATURES - slice, load, [&](int row, int column, float2 sums) {
+                weights, FEATURES - slice, load, features_at, [&](int row, int column, float2 sums, HalfPair features) {
                     if (first + row >= PRIORITIZED_ROWS) return;
-                    const Half* features = saved.halves + layer.input + tiled(first + row, slice + column, layer.inner);
                     store_through_relu(
                         images + below.deltas + (first + row) * FEATURES + slice + column, features, sums);
                 });
@@ -205,9 +217,13 @@ extern "C" __global__ __launch_bounds__(128) void spread_deltas(
                 return y < layer.height && x < layer.width ? eight_halves(images + layer.deltas + place)
                                                            : make_uint4(0, 0, 0, 0);
             };
+            const auto inputs_at = [&](int row, int column) {
+                return two_halves(
+                    images + layer.input + min(first + row, PIXELS - 1) * layer.channels + slice + column);
+            };
             gathered_product<INNER, SLICE_COLUMNS>(
-                transposed_weights + layer.weights + slice * INNER, SLICE_COLUMNS, load,
-                [&](int row, int column, float2 sums) {
+                transposed_weights + layer.weights + slice * INNER, SLICE_COLUMNS, load, inputs_at,
+                [&](int row, int column, float2 sums, HalfPair inputs) {
                     if (first + row >= PIXELS) return;
                     const Pixel pixel(first + row, input_height(layer), input_width(layer));
                     const unsigned channel = slice + column;
@@ -217,7 +233,7 @@ extern "C" __global__ __launch_bounds__(128) void spread_deltas(
                     Half* place = images + below.deltas +
                                   ((pixel.row * below.height + y) * below.width + x) * below.filters +
                                   channel % below.filters;
-                    store_through_relu(place, images + layer.input + (first + row) * layer.channels + channel, sums);
+                    store_through_relu(place, inputs, sums);
                 });
         }
     });

@@ -2,6 +2,8 @@
 // the activations in shared memory, and ends with their expected values.
 
 constexpr int FORWARD_ROWS = 16 * FORWARD_ROW_TILES;
+// With a large batch, two blocks share a multiprocessor, so that one multiplies while the other waits.
+constexpr int FORWARD_BLOCKS_TOGETHER = FORWARD_ROW_TILES > 2 ? 2 : 1;
 constexpr int OUTPUT_COLUMNS = LAYERS[DEPTH].columns;
 
 template <int LAYER>
@@ -94,7 +96,7 @@ __device__ __forceinline__ const Half* inputs_of(int pass, const Half* inputs) {
     return inputs + size_t(FEATURES ? pass : min(pass, 1)) * ROWS * LAYERS[0].inner;
 }
 
-extern "C" __global__ __launch_bounds__(THREADS) void forward(
+extern "C" __global__ __launch_bounds__(THREADS, FORWARD_BLOCKS_TOGETHER) void forward(
     Packed online, Packed target, const Row* batch, const Half* inputs, const float* input_scales,
     const float* first_sums, const float* isv, Saved saved, float* logits, float* values, Shares* shares) {
     DYNAMIC_SHARED(shared);

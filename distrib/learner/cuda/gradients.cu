@@ -83,7 +83,7 @@ __device__ __forceinline__ int flat_index(const Tile& tile, int part) {
     return row < tile.rows && lane_index() < tile.columns ? tile.flat + row * tile.flat_columns + lane_index() : -1;
 }
 
-extern "C" __global__ __launch_bounds__(THREADS) void gradients(
+extern "C" __global__ __launch_bounds__(THREADS, 2) void gradients(
     const Tile* __restrict__ tiles, Saved saved, const float4* convolution_parts, float* gradient,
     float* tile_squares) {
     const Tile tile = tiles[blockIdx.x];

@@ -1,6 +1,7 @@
 """Where each matrix of the network lives on the device, and how the batch is split over blocks."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -19,7 +20,7 @@ _PIXELS_IN_A_PART = 1024
 _MOST_SPLITS = 64
 _MANY_INPUTS = 512  # from which the first layer's product is worth a launch of its own
 _MOST_ROW_WARPS = 8
-_BLOCKS_IN_A_WAVE = 128  # fixed, not read from the device, so that results do not depend on the card's size
+_BLOCKS_IN_A_WAVE = 132  # fixed, not read from the device, so that results do not depend on the card's size
 # For each vector, the saved terms whose sum is its gradient.
 _TERMS_OF_VECTORS = {"bias": "before_norm", "gain": "gain_terms", "shift": "after_norm"}
 
@@ -53,9 +54,9 @@ class Layout:
         self.sums_stride = max(self._widest, self.output_columns if self.logits_fit_shared else 0) + _STRIDE_PADDING
 
         # A block reads all the weights, so once the blocks fill the GPU it is better to give each more rows.
-        self.forward_row_tiles = self._row_tiles(3 * shapes.batch, most=4)
+        self.forward_row_tiles = self._row_tiles(3 * shapes.batch, most=3)
         self.backward_row_tiles = self._row_tiles(shapes.batch, most=min(2, self.forward_row_tiles))
-        self.rows = rows = _padded(shapes.batch, 16 * self.forward_row_tiles)
+        self.rows = rows = _padded(shapes.batch, 16 * math.lcm(self.forward_row_tiles, self.backward_row_tiles))
         self.loss_scale = 16 << (shapes.batch - 1).bit_length()  # a row's weight is about 1 / batch
 
         choices = network.choices
@@ -99,8 +100,8 @@ class Layout:
 
     def _row_tiles(self, rows: int, most: int) -> int:
         tiles = 1
-        while tiles < most and rows > 16 * tiles * _BLOCKS_IN_A_WAVE and self.shared_bytes(2 * tiles) <= SHARED_BYTES:
-            tiles *= 2
+        while tiles < most and rows > 16 * tiles * _BLOCKS_IN_A_WAVE and self.shared_bytes(tiles + 1) <= SHARED_BYTES:
+            tiles += 1
         return tiles
 
     def _convolutions(self, shapes: Shapes) -> Iterator[Fields]:

@@ -40,7 +40,7 @@ class Product {
     static constexpr int STEPS = INNER / 32;
     static constexpr int TILES = lesser(ceil_div(COLUMNS / 16, WARPS), 2);  // of 16 columns, for a warp in one pass
     static constexpr int PASSES = ceil_div(COLUMNS / 16, WARPS* TILES);
-    static constexpr int AHEAD = lesser(STEPS, (ROW_TILES <= 2 ? 16 : 8) / TILES);  // steps held in registers
+    static constexpr int AHEAD = lesser(STEPS, (ROW_TILES <= 2 ? 16 : 4) / TILES);  // steps held in registers
 
     const uint4* weights;
     const float* biases;
