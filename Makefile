@@ -27,8 +27,9 @@ lint: install-dev
 	$(BIN)/lint-imports
 
 # Needs a GPU, compute-sanitizer, and a CUDA extra in the environment.
+# cuda-bindings asks the driver for functions that it may lack, which memcheck would count as errors.
 sanitize: install-dev
-	for tool in memcheck racecheck; do \
+	for tool in 'memcheck --report-api-errors no' racecheck; do \
 		compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/python -m pytest -m gpu \
 			tests/learner tests/actors tests/market/test_device.py -k "$(SANITIZED)" || exit; \
 	done

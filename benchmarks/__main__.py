@@ -178,7 +178,7 @@ def atari() -> Iterator[Row]:
 
 
 def pong() -> Iterator[Row]:
-    seconds = whole_runs.seconds_to_return("ALE/Pong-v5", 4_000_000, 18)
+    seconds = whole_runs.seconds_to_return("ALE/Pong-v5", 2_000_000, 18)
     yield Row("Seconds to +18 at Pong", seconds, 150, {}, at_most=True)
 
 

@@ -116,7 +116,7 @@ class _Settings(BaseSettings):
         default_factory=_replay_ratio,
         gt=0,
         le=100_000,
-        description="Rows trained for each step taken; by default 16 up to 500,000 steps, falling to 4 at 8 million",
+        description="Rows trained for each step; by default 16 up to 500,000 steps, then falling to 4 but for pictures",
     )
     learning_starts: Count = Field(2048, ge=0, description="Steps before the first update")
     n_step: Annotated[Annotated[Count, Field(ge=1, le=32)] | Literal["auto"], Word] = Field(

@@ -32,7 +32,9 @@ class Pretended:
         return self.array.copy()
 
     def __array_namespace__(self):
-        return SimpleNamespace(__name__="pretended", asarray=Pretended, from_dlpack=lambda other: Pretended(np.from_dlpack(other)))
+        return SimpleNamespace(
+            __name__="pretended", asarray=Pretended, from_dlpack=lambda other: Pretended(np.from_dlpack(other))
+        )
 
 
 def converters(library):

@@ -7,6 +7,7 @@ from distrib import isv
 from distrib.envs.controls import with_bins
 from distrib.envs.environment import Environment
 from distrib.errors import DistribError
+from distrib.model.convolution import SMALLEST_PICTURE
 from distrib.model.memory import memory_for
 from distrib.settings import Settings
 
@@ -49,6 +50,9 @@ def with_defaults(settings: Settings, environment: Environment) -> Settings:
     if spaces.memory and not spaces.image:
         # Traces are many inputs, of which few matter: finding those takes more updates, and targets with less noise.
         defaults |= {"n_step": 1, "replay_ratio": 2 * settings.replay_ratio}
+    if spaces.image and min(spaces.image.height, spaces.image.width) >= SMALLEST_PICTURE:
+        # A picture takes so long to draw that a GPU has time to spare, however long the run.
+        defaults["replay_ratio"] = 16
     if actions.is_discrete and not spaces.trading:
         defaults["settling"] = 0.8
     if actions.is_discrete and settings.steps >= _LONG_RUN and "replay_ratio" not in given:

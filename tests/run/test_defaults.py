@@ -40,6 +40,11 @@ def test_a_long_run_takes_larger_batches_while_that_leaves_it_updates_enough(giv
     assert with_defaults(distrib.Settings(**given), find("CartPole-v1")).batch == batch
 
 
+@pytest.mark.parametrize(("env", "replay_ratio"), [("ALE/Pong-v5", 16), (Spot, 8)])
+def test_pictures_keep_a_short_runs_replay_ratio_and_grids_do_not(env, replay_ratio):
+    assert with_defaults(distrib.Settings(steps="2M"), find(env)).replay_ratio == replay_ratio
+
+
 def chance_of_crossing(lake, act=None):
     """Exactly, within the lake's 100 steps. With no policy, the best that any has."""
     moves, chances = lake.unwrapped.P, np.zeros(lake.observation_space.n)
