@@ -206,9 +206,10 @@ class Evaluator:
 
     def _player(self, policy: Policy) -> Player:
         """A large network's rows are shared among threads. Their Python runs in turn, so their number is a root."""
+        work = policy._network.work
 
         def choose(inputs: NDArray[Any], legal: Mask) -> Actions:
-            worthwhile = math.isqrt(len(inputs) * policy._network.work // _WORK_OF_A_THREAD)
+            worthwhile = math.isqrt(len(inputs) * work // _WORK_OF_A_THREAD)
             if (threads := min(worthwhile, len(inputs), self._cpus)) < 2:
                 return policy._choose(inputs, legal)
             own, *others = zip(np.array_split(inputs, threads), np.array_split(legal, threads), strict=True)

@@ -21,7 +21,6 @@ from distrib.errors import DistribError
 from distrib.model.acting import best_columns
 from distrib.model.actions import one_of
 from distrib.model.argmax import Mask
-from distrib.model.convolution import SMALLEST_PICTURE
 from distrib.model.spaces import Part, Spaces, leaf
 
 SLOW_STEP = 0.05  # seconds; only a step this slow lets timing change a run's plan
@@ -140,8 +139,8 @@ class _Seen:
         parts = [self._with_origins(part) for part in self.spaces.parts]
         if image:
             first = parts[0] = self.spaces.parts[0]
-            is_picture = first.kind == "bytes" and min(image.height, image.width) >= SMALLEST_PICTURE
-            if is_picture and self._highs[first].max() - self._lows[first].min() >= _WELL_LIT:
+            is_picture_of_bytes = first.kind == "bytes" and image.is_picture
+            if is_picture_of_bytes and self._highs[first].max() - self._lows[first].min() >= _WELL_LIT:
                 parts[0] = replace(first, scaled=False)
         return replace(self.spaces, parts=tuple(parts), image=image)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from distrib.errors import DistribError
 from distrib.model.actions import ActionSpace, Control
+from distrib.model.convolution import SMALLEST_PICTURE
 from distrib.model.scales import AS_IS, CONSTANT, SCALED_LIMIT, UNSCALED, Scales
 
 MODEST_BOUND = 32
@@ -63,6 +64,11 @@ class Image:
     dtype: str  # in pages
     stack: int = 1  # its planes are this many frames, oldest first, and each step brings one new frame
     zero_padded: bool = False  # frames from before the episode are zeros, and not copies of its first
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether it is too large to be a grid."""
+        return min(self.height, self.width) >= SMALLEST_PICTURE
 
     @property
     def pixels(self) -> int:

@@ -7,7 +7,6 @@ from distrib import isv
 from distrib.envs.controls import with_bins
 from distrib.envs.environment import Environment
 from distrib.errors import DistribError
-from distrib.model.convolution import SMALLEST_PICTURE
 from distrib.model.memory import memory_for
 from distrib.settings import Settings
 
@@ -50,7 +49,7 @@ def with_defaults(settings: Settings, environment: Environment) -> Settings:
     if spaces.memory and not spaces.image:
         # Traces are many inputs, of which few matter: finding those takes more updates, and targets with less noise.
         defaults |= {"n_step": 1, "replay_ratio": 2 * settings.replay_ratio}
-    if spaces.image and min(spaces.image.height, spaces.image.width) >= SMALLEST_PICTURE:
+    if spaces.image and spaces.image.is_picture:
         # A picture takes so long to draw that a GPU has time to spare, however long the run.
         defaults["replay_ratio"] = 16
     if actions.is_discrete and not spaces.trading:
