@@ -14,9 +14,11 @@ from gymnax.environments.spaces import gymnax_space_to_gym_space
 
 import distrib
 
+STEPS_FOR_EACH_GAME = 3200
+
 
 class Gymnax(gym.vector.VectorEnv):
-    """Each step is one compiled call, which takes and gives JAX's arrays. A parameter `num_envs` marks a vector."""
+    """Each step is one compiled call, which takes and gives JAX's arrays."""
 
     def __init__(self, num_envs, name="Breakout-MinAtar"):
         env, params = gymnax.make(name)
@@ -56,8 +58,10 @@ class Gymnax(gym.vector.VectorEnv):
 
 
 def main(name="Breakout-MinAtar", steps="10M"):
-    # The run is so short that starting Ray, starting JAX twice more, and saving the replay would be much of it.
-    summary = distrib.train(Gymnax, env_kwargs={"name": name}, steps=steps, actors=0, eval_every=0, save_replay=False)
+    settings = distrib.Settings(steps=steps, save_replay=False)
+    # Given the class, distrib would choose the sizes, and JAX would compile for each. An instance is compiled once.
+    games = Gymnax(min(max(settings.steps // STEPS_FOR_EACH_GAME, 16), 4096), name)
+    summary = distrib.train(games, settings)
     print(f"{name}: {summary.eval_return:.1f} after {summary.steps:,} steps")
 
 

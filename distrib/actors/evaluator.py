@@ -98,7 +98,7 @@ class Evaluator:
     def __init__(self, environment: Environment, copies: int = 20, max_steps: int | None = None) -> None:
         """The copies of the environment are made when they are first needed, and kept until `close`."""
         self._environment = environment
-        self._copies = environment.lent_copies or min(copies, MOST_COPIES)
+        self._copies = min(environment.lent_copies or copies, MOST_COPIES)
         self._max_steps = max_steps or environment.time_limit or STEP_CAP
         self._batch: Batch | None = None
         self._work: Work[Result] | None = None
@@ -238,11 +238,11 @@ class Evaluator:
         """Plays an episode in each copy. Once half the time is gone, copies that can step apart finish one by one."""
         assert self._batch
         batch = self._batch
-        stepper = Stepper(batch, self._environment.spaces, seed)
+        count = min(count, batch.count)
+        stepper = Stepper(batch, self._environment.spaces, seed, watched=count)
         head = self._environment.spaces.action_space.head
         round_ = _Round(batch, self._max_steps)
         steps_apart = isinstance(batch, Copies | Apart)
-        count = min(count, batch.count)
         playing = np.arange(batch.count) < count
         actions = head.columns(np.zeros(batch.count * len(head), np.intp))
         while playing.any():
@@ -252,15 +252,16 @@ class Evaluator:
             wanted = playing.copy()
             if spent > seconds and not finishes_one:
                 return round_.first(first)
-            if not steps_apart:
-                # They all step anyway, so they all need legal actions. Without masks, any will do.
-                wanted |= ~stepper.now.legal.all(axis=1)
-            elif spent > seconds / 2:
+            legal = stepper.now.legal
+            if not steps_apart and not legal.all():  # those that do not play step all the same, so need legal actions
+                actions = best_columns(np.zeros(legal.shape, np.float32), legal, head)
+            if steps_apart and spent > seconds / 2:
                 wanted[first + 1 :] = False
                 if spent > seconds:
                     count = first + 1
                     playing = wanted.copy()
-            actions[wanted] = player(stepper.now.inputs[wanted], stepper.now.legal[wanted])
+            rows = np.flatnonzero(wanted)
+            actions[rows] = player(stepper.now.inputs[rows], legal[rows])
             step = stepper.step(actions, wanted if steps_apart else None)
             playing &= ~round_.add(step, playing & wanted)
         return round_.first(count)

@@ -27,8 +27,8 @@ class View:
     fetched_masks: ArrayLike | None = None  # from `action_masks()`, or from an observation that a wrapper hides
     info: dict[str, Any] = field(default_factory=dict)  # as a vector environment gives it
 
-    def encoded(self, spaces: Spaces) -> NDArray[Any]:
-        return spaces.encode_batch(self.observations, self.count)
+    def encoded(self, spaces: Spaces, first: int | None = None) -> NDArray[Any]:
+        return spaces.encode_batch(self.observations, self.count, first)
 
     def legal(self, spaces: Spaces) -> Mask:
         """The head's legal columns, [count, columns].

@@ -142,8 +142,12 @@ class Vector:
             raise DistribError(NO_LAST_OBSERVATION)
         last = self._leaves(view.observations)
         is_batched = isinstance(final, Mapping | tuple)
-        for path, values in last.items():
-            for place in np.flatnonzero(ended).tolist() if final is not None else ():
+        for path, values in last.items() if final is not None else ():
+            whole = reduce(getitem, path, final) if is_batched or not path else None
+            if isinstance(whole, np.ndarray) and whole.shape == values.shape:  # as from a GPU, where thousands end
+                values[ended] = whole[ended]
+                continue
+            for place in np.flatnonzero(ended).tolist():
                 values[place] = reduce(getitem, (*path, place) if is_batched else (place, *path), final)
         final_info = view.info.get("final_info")
         final_masks = self._masks(masks.in_info(final_info)) if isinstance(final_info, Mapping) else None

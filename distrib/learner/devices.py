@@ -48,7 +48,7 @@ def cuda_device(is_urgent: bool = False) -> "Device":
 def compiling(shapes: Shapes) -> Iterator[None]:
     """Compiles a learner's kernels on another thread meanwhile. Whatever goes wrong, its back end meets again."""
     device = cuda_device()
-    compiled = in_background(lambda: device.compile(source(shapes, Layout(shapes)), OPTIONS)("insert"))
+    compiled = in_background(lambda: device.compile(source(shapes, Layout(shapes)), OPTIONS))
     try:
         yield
     finally:

@@ -171,9 +171,12 @@ class Spaces:
                     return f"{part.element_name(odd[0][len(batch_shape) :])} is {values[tuple(odd[0])]:g}"
         return None
 
-    def encode_batch(self, observations: Any, rows: int) -> NDArray[Any]:
-        """Observations as a vector environment gives them -> [rows, width]. Categories become one-hot."""
-        return self.encode(observations, (rows,))
+    def encode_batch(self, observations: Any, rows: int, first: int | None = None) -> NDArray[Any]:
+        """Observations as a vector environment gives them -> [rows, width], or only the `first` of those rows.
+
+        Categories become one-hot.
+        """
+        return self.encode(observations, (rows,), first)
 
     def as_batch(self, observations: Any) -> tuple[Any, int]:
         """Gives observations as a vector environment would, and their number. A list holds one for each row."""
@@ -185,12 +188,13 @@ class Spaces:
             raise DistribError(f"{part.name} has shape {first.shape}, which is no batch. Give a single one to `act`.")
         return observations, len(first)
 
-    def encode(self, observations: Any, batch_shape: tuple[int, ...]) -> NDArray[Any]:
-        rows = math.prod(batch_shape)
+    def encode(self, observations: Any, batch_shape: tuple[int, ...], first: int | None = None) -> NDArray[Any]:
+        given = math.prod(batch_shape)
+        rows = first or given
         encoded = np.zeros((rows, self.width), self.dtype)
         column = 0
         for part in self.parts:
-            values = leaf(observations, part, batch_shape).reshape(rows, *part.shape)
+            values = leaf(observations, part, batch_shape).reshape(given, *part.shape)[:rows]
             if self.image and column == 0:
                 values = values.transpose(0, *(1 + axis for axis in self.image.axes))
             values = values.reshape(rows, -1)

@@ -4,7 +4,9 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from distrib import DistribError
+from distrib.actors.evaluator import Evaluator
 from distrib.envs.environment import find
+from distrib.model.spaces import Spaces
 from tests import toys
 from tests.local_run import LocalRun, evaluated
 
@@ -50,6 +52,16 @@ def test_every_way_of_resetting_gives_whole_episodes_with_every_step(make):
     assert 0 < pages["terminated"].sum() < (~valid).sum()
     np.testing.assert_array_equal(pages["rewards"][valid], pages["actions"][valid] - 1)
     assert evaluated(make, run.policy, 20) == evaluated(toys.Counting, run.policy, 20)
+
+
+@pytest.mark.parametrize("memory", [False, True])
+def test_an_evaluation_on_a_large_instance_works_only_on_the_copies_that_play(monkeypatch, memory):
+    policy = LocalRun(toys.Counting, steps=100, memory=memory).advance().policy
+    expected, rows, encode = evaluated(toys.Counting, policy, 20), set(), Spaces.encode
+    environment = find(Own(toys.Counting, 300, AutoresetMode.SAME_STEP)).encoded_as(policy._spaces)
+    monkeypatch.setattr(Spaces, "encode", lambda *given: rows.add(len(inputs := encode(*given))) or inputs)
+    assert Evaluator(environment).evaluate(policy, 20, 0) == expected
+    assert rows == {20}
 
 
 class Walk(toys.Constant):

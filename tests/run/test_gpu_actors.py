@@ -79,10 +79,10 @@ class Gated:
 class Run:
     """A learner with its actor, and shards that outlive it."""
 
-    def __init__(self, shards=None, start=None, **settings):
+    def __init__(self, shards=None, start=None, in_process=False, **settings):
         environment = find(Counting)
         settings = Settings(**{**SMALL, "steps": 10_000, "capacity": 160, **settings})
-        self.plan = make_plan(settings, environment.spaces, HOST, "device")
+        self.plan = make_plan(settings, environment.spaces, HOST, "device", in_process=in_process)
         striping, page_format = self.plan.striping, self.plan.actor.page_format
         self.shards = shards or [Gated(partial(Shard, it, striping, page_format)) for it in range(striping.shards)]
         self.worker = LearnerWorker(environment)
@@ -145,6 +145,14 @@ def test_a_slow_shard_does_not_hold_the_learner_up_and_the_next_learner_gets_a_w
     assert second.learner.filled_pages == 40
     assert second.learner.serials.max() >= start.serials.stop
     assert second.advance(400).status.updates > start.state.counters.updates
+
+
+@pytest.mark.parametrize("save_replay", [True, False])
+def test_in_one_process_the_shards_are_filled_only_if_the_replay_is_saved(make_run, save_replay):
+    run = make_run(save_replay=save_replay, in_process=True)
+    run.advance(100)
+    run.worker.record()
+    assert run.shards[0].has_pages.is_set() == save_replay
 
 
 def test_a_new_shard_gets_its_pages_from_the_pool(make_run):

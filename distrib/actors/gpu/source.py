@@ -6,7 +6,6 @@ import numpy as np
 
 from distrib.learner.backend import Shapes
 from distrib.learner.cuda import source as learner
-from distrib.learner.cuda.kernels import KERNEL
 from distrib.learner.cuda.layout import Layout
 from distrib.learner.cuda.records import Record, like, pointer, record
 from distrib.replay.pages import Behaviour
@@ -61,13 +60,9 @@ def sight(shapes: Shapes) -> Record:
 def choosing(shapes: Shapes, layout: Layout, gates: Sequence[str] = ()) -> str:
     """The kernels that choose actions, where `shapes.batch` is the number of environments.
 
-    A market gives the text that defines its `gates`. The learner's other kernels become functions that nothing calls,
-    which saves the time to compile them.
+    A market gives the text that defines its `gates`.
     """
-    borrowed = KERNEL.sub(
-        lambda found: found[0] if found[1] in _LEARNER_KERNELS else f'extern "C" __device__ inline void {found[1]}',
-        learner.source(shapes, layout, _LEARNER_FILES),
-    )
+    borrowed = learner.with_only(learner.source(shapes, layout, _LEARNER_FILES), _LEARNER_KERNELS)
     structs = _structs(Player=PLAYER, Hold=HOLD, Sums=SUMS)
     return "\n".join([borrowed, structs, _read("players.cuh"), *gates, _read("chooser.cu")])
 

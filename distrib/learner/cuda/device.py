@@ -10,10 +10,13 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from distrib.background import in_background
 from distrib.errors import DistribError
+from distrib.learner.cuda.source import KERNEL, with_only
 
 Lane = Literal["main", "priorities", "control", "copies", "downloads"]
 
+_COMPILED_PARTS = 6  # each parses the whole source, which takes a thirtieth of the time that all its kernels do
 _DEFAULT_SHARED_BYTES = 32 * 1024  # safely under what a kernel gets without asking
 _OVERLAP_DRIVER = 12030  # CUDA 12.3, the first to capture overlapping launches in a graph
 
@@ -64,9 +67,17 @@ class Device:
     def compile(self, source: str, options: tuple[str, ...]) -> Callable[[str], Any]:
         """Compiles `source`, and returns a function that gives its kernels by name.
 
-        CuPy keeps the compiled code on disk.
+        The kernels are dealt to parts, which compile side by side. CuPy keeps the compiled code on disk.
         """
-        return cupy.RawModule(code=source, options=options).get_function
+        names, device = KERNEL.findall(source), cupy.cuda.runtime.getDevice()
+
+        def compiled(part: list[str]) -> dict[str, Any]:
+            with cupy.cuda.Device(device):  # a new thread starts on the first
+                module = cupy.RawModule(code=with_only(source, part), options=options)
+                return {name: module.get_function(name) for name in part}
+
+        parts = [in_background(compiled, names[first::_COMPILED_PARTS]) for first in range(_COMPILED_PARTS)]
+        return {name: kernel for part in parts for name, kernel in part.result().items()}.__getitem__
 
     def launch(
         self,

@@ -1,18 +1,16 @@
 """A source's compiled kernels, and the device memory that they work on."""
 
-import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distrib.learner.cuda import transfers
-from distrib.learner.cuda.source import OPTIONS
+from distrib.learner.cuda.source import KERNEL, OPTIONS
 
 if TYPE_CHECKING:
     from distrib.learner.cuda.device import Device, Lane
 
-KERNEL = re.compile(r'extern "C" __global__ (?:__launch_bounds__\([^)]+\) )?void (\w+)')
 _SMALL_BLOCK = 128  # threads, for kernels whose warps work alone: small blocks spread over many multiprocessors
 
 

@@ -1,7 +1,8 @@
 """The text that NVRTC compiles: a header made for the run's shapes, and then the kernels' files."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -17,6 +18,7 @@ from distrib.model.scales import AS_IS, SCALED_LIMIT
 from distrib.replay.pages import BEHAVIOUR_STEPS, NO_ERROR
 
 OPTIONS = ("--std=c++17",)
+KERNEL = re.compile(r'extern "C" __global__ (?:__launch_bounds__\([^)]+\) )?void (\w+)')
 PRIMITIVES = "primitives.cuh"
 FILES = (  # each may use what is before it
     "lanes.cuh",
@@ -58,6 +60,11 @@ def source(shapes: Shapes, layout: Layout, names: Sequence[str] = FILES) -> str:
     needed = {"first_layer.cu": layout.has_many_inputs, "convolutions.cu": shapes.network.convolutions}
     names = [*names, *(name for name, is_needed in needed.items() if is_needed)]
     return "\n".join([read(PRIMITIVES), '#line 1 "generated.cuh"', *_header(shapes, layout), *map(read, names)])
+
+
+def with_only(text: str, kernels: Collection[str]) -> str:
+    """The other kernels become functions that nothing calls, which saves the time to compile them."""
+    return KERNEL.sub(lambda it: it[0] if it[1] in kernels else f'extern "C" __device__ inline void {it[1]}', text)
 
 
 def read(name: str, package: str = __package__) -> str:
