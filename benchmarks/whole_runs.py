@@ -88,9 +88,18 @@ def seconds_to_return(game: str, steps: int, target: float) -> float:
     with tempfile.TemporaryDirectory() as out:
         started = time.time()
         command = "train", game, f"--steps={steps}", "--device=cuda", f"--out={out}", "--set=eval_episodes=5"
-        subprocess.run([sys.executable, "-m", "distrib", *command, "--set=quiet=true"], check=True)
-        lines = [line for line in read_lines(Path(out, "events.jsonl")) if line["event"] == "evaluation"]
-    return next((line["time"] - started for line in lines if line["mean_return"] >= target), math.inf)
+        with subprocess.Popen([sys.executable, "-m", "distrib", *command, "--set=quiet=true"]) as run:
+            while run.poll() is None and not _times_of_return(Path(out), target):
+                time.sleep(1)
+            run.terminate()
+        if not (times := _times_of_return(Path(out), target)) and run.returncode:
+            raise subprocess.CalledProcessError(run.returncode, run.args)
+    return min(times, default=math.inf) - started
+
+
+def _times_of_return(run: Path, target: float) -> list[float]:
+    evaluations = (line for line in read_lines(run / "events.jsonl") if line["event"] == "evaluation")
+    return [line["time"] for line in evaluations if line["mean_return"] >= target]
 
 
 def training_return(game: str, steps: int) -> float:

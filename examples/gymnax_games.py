@@ -58,7 +58,7 @@ class Gymnax(gym.vector.VectorEnv):
 
 
 def main(name="Breakout-MinAtar", steps="10M"):
-    settings = distrib.Settings(steps=steps, save_replay=False)
+    settings = distrib.Settings(steps=steps, eval_episodes=50, save_replay=False)
     # Given the class, distrib would choose the sizes, and JAX would compile for each. An instance is compiled once.
     games = Gymnax(min(max(settings.steps // STEPS_FOR_EACH_GAME, 16), 4096), name)
     summary = distrib.train(games, settings)

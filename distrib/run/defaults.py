@@ -52,6 +52,9 @@ def with_defaults(settings: Settings, environment: Environment) -> Settings:
     if spaces.image and spaces.image.is_picture:
         # A picture takes so long to draw that a GPU has time to spare, however long the run.
         defaults["replay_ratio"] = 16
+        # Games pay rare, large bonuses. Those would leave the usual rewards a sliver of one atom, and their errors'
+        # heavy tail would raise α until little else is drawn.
+        defaults |= {"reward_scale_headroom": 1.25, "per_alpha_max": 0.5}
     if actions.is_discrete and not spaces.trading:
         defaults["settling"] = 0.8
     if actions.is_discrete and settings.steps >= _LONG_RUN and "replay_ratio" not in given:
@@ -63,7 +66,7 @@ def with_defaults(settings: Settings, environment: Environment) -> Settings:
     if (dimensions := len(actions.dimensions)) > 1:
         # Each of D dimensions makes about 1/D of an action's gap, and their errors add up: widen each D times as much.
         defaults["gap_widening"] = round(1 - (1 - isv.BY_NAME["gap_widening"].default) / dimensions, 4)
-    if given & {"per_alpha_min", "per_alpha_start"}:  # either may lie above a Box's bound
+    if given & {"per_alpha_min", "per_alpha_start"}:  # either may lie above these bounds
         defaults.pop("per_alpha_max", None)
     if spaces.image:
         defaults.pop("hidden", None)

@@ -1,5 +1,6 @@
 """Everything that touches CuPy: memory, streams, compiling, launching and capturing."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -16,7 +17,6 @@ from distrib.learner.cuda.source import KERNEL, with_only
 
 Lane = Literal["main", "priorities", "control", "copies", "downloads"]
 
-_COMPILED_PARTS = 6  # each parses the whole source, which takes a thirtieth of the time that all its kernels do
 _DEFAULT_SHARED_BYTES = 32 * 1024  # safely under what a kernel gets without asking
 _OVERLAP_DRIVER = 12030  # CUDA 12.3, the first to capture overlapping launches in a graph
 
@@ -67,7 +67,8 @@ class Device:
     def compile(self, source: str, options: tuple[str, ...]) -> Callable[[str], Any]:
         """Compiles `source`, and returns a function that gives its kernels by name.
 
-        The kernels are dealt to parts, which compile side by side. CuPy keeps the compiled code on disk.
+        The kernels compile side by side, in parts of two, since each part must parse the whole source. CuPy keeps the
+        compiled code on disk.
         """
         names, device = KERNEL.findall(source), cupy.cuda.runtime.getDevice()
 
@@ -76,7 +77,8 @@ class Device:
                 module = cupy.RawModule(code=with_only(source, part), options=options)
                 return {name: module.get_function(name) for name in part}
 
-        parts = [in_background(compiled, names[first::_COMPILED_PARTS]) for first in range(_COMPILED_PARTS)]
+        count = math.ceil(len(names) / 2)
+        parts = [in_background(compiled, names[first::count]) for first in range(count)]
         return {name: kernel for part in parts for name, kernel in part.result().items()}.__getitem__
 
     def launch(
