@@ -45,6 +45,14 @@ def test_pictures_keep_a_short_runs_replay_ratio_and_grids_do_not(env, replay_ra
     assert with_defaults(distrib.Settings(steps="2M"), find(env)).replay_ratio == replay_ratio
 
 
+def test_pictures_get_a_tighter_support_and_a_bound_on_alpha_that_gives_way_to_the_users():
+    pong = find("ALE/Pong-v5")
+    usual, given = (with_defaults(distrib.Settings(**it), pong).isv_changes() for it in ({}, {"per_alpha_min": 0.7}))
+    assert (usual["reward_scale_headroom"], usual["per_alpha_max"]) == (1.25, 0.5)
+    assert "per_alpha_max" not in given
+    assert "reward_scale_headroom" not in with_defaults(distrib.Settings(), find(Spot)).isv_changes()
+
+
 def chance_of_crossing(lake, act=None):
     """Exactly, within the lake's 100 steps. With no policy, the best that any has."""
     moves, chances = lake.unwrapped.P, np.zeros(lake.observation_space.n)

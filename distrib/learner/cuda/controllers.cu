@@ -270,10 +270,10 @@ extern "C" __global__ __launch_bounds__(CONTROL_THREADS) void control(
         for (int part = 0; part < SUMMING_WARPS; ++part) total = combined(total, parts[part][lane]);
         if (lane < TOTALS_FIELDS) reinterpret_cast<float*>(totals + warp)[lane] = total;
         __syncwarp();
-        if (threadIdx.x == 0) measure_values(isv, totals[0]);
-        if (threadIdx.x == 32) measure_policy(isv, totals[1]);
-        if (threadIdx.x == 32 && totals[1].skipped_rows > 0)
-            counters->skipped_drawn_rows += (long long)totals[1].skipped_rows;
+        const Totals& own = totals[warp];  // the compiler may load outside a condition, so never the other warp's
+        if (threadIdx.x == 0) measure_values(isv, own);
+        if (threadIdx.x == 32) measure_policy(isv, own);
+        if (threadIdx.x == 32 && own.skipped_rows > 0) counters->skipped_drawn_rows += (long long)own.skipped_rows;
     }
     __syncthreads();
 
