@@ -25,7 +25,6 @@ class Stepper:
         """Resets the batch. Inputs are worked out for the first `watched` environments, or else for all."""
         self._batch = batch
         self._watched = watched or batch.count
-        self._is_watched = None if self._watched == batch.count else np.arange(batch.count) < self._watched
         self._spaces = spaces
         self._traces = traces_of(spaces)
         self.resetting = np.zeros(batch.count, bool)  # their next step only starts a new episode
@@ -36,8 +35,7 @@ class Stepper:
         self.led_to = self.now  # by the latest step; for an episode that has ended, its last observation
 
     def step(self, columns: Columns, wanted: Mask | None = None) -> Step:
-        needed = self._is_watched if wanted is None else wanted
-        step = self._batch.step(self._spaces.action_space.decoded(columns), needed)
+        step = self._batch.step(self._spaces.action_space.decoded(columns), wanted)
         if self._traces:
             self._traces.note_actions(self._state, columns[: self._watched])
         self.now = self.led_to = self._sight(step.view, wanted, self.resetting)

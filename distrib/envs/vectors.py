@@ -53,11 +53,8 @@ class Vector:
         return self._view(*self._on_host(results))
 
     def step(self, actions: Any, wanted: Mask | None = None) -> Step:
-        """All of them step. Last observations are put in place only if one that is `wanted` has ended."""
         results = self.envs.step(self.library.from_host(actions) if self.library else actions)
-        *arrays_given, whole_info = contract.step_results(results)
-        info = {key: None if key in _FINAL_KEYS else it for key, it in whole_info.items()}  # fetched only when needed
-        observations, rewards, terminated, truncated, info = self._on_host((*arrays_given, info))
+        observations, rewards, terminated, truncated, info = self._on_host(contract.step_results(results))
         rewards = self._column(rewards, "reward", np.float64)
         terminated, truncated = self._column(terminated, "terminated", bool), self._column(truncated, "truncated", bool)
         view = self._view(observations, info)
@@ -73,10 +70,7 @@ class Vector:
             last = self._copied(view)
             restart = self._view(*self._on_host(contract.reset_results(self.reset_some(ended))))
             return Step(last, rewards, terminated, truncated, self._with_masks_kept(restart, last, ended))
-        if wanted is not None and not (ended & wanted).any():
-            return Step(view, rewards, terminated, truncated, restart=view)
-        final = self._on_host(last_observations(whole_info))
-        return Step(self._last_view(view, final, ended, truncated & ~terminated), rewards, terminated, truncated, view)
+        return Step(self._last_view(view, ended, truncated & ~terminated), rewards, terminated, truncated, view)
 
     def mode_after(self, info: Mapping[str, Any]) -> AutoresetMode | None:
         """The mode, now that a step has given this info."""
@@ -141,8 +135,9 @@ class Vector:
         kept = np.where(ended[:, None], new, last.info_masks)
         return View(self.count, restart.observations, kept, restart.fetched_masks, restart.info)
 
-    def _last_view(self, view: View, final: Any, ended: Mask, bootstraps: Mask) -> View:
-        """Copies `view`, with the `final` observation of each ended episode in place of the first of the next."""
+    def _last_view(self, view: View, ended: Mask, bootstraps: Mask) -> View:
+        """Copies `view`, with the last observation of each ended episode in place of the first of the next."""
+        final = last_observations(view.info)
         if final is None and bootstraps.any():
             raise DistribError(NO_LAST_OBSERVATION)
         last = self._leaves(view.observations)

@@ -91,7 +91,7 @@ class Store:
 
     def _by_shard(self, serials: Serials) -> Iterator[tuple[int, NDArray[np.bool_]]]:
         owners = self.striping.shard_of(serials)
-        for shard in np.flatnonzero(np.bincount(owners)).tolist():
+        for shard in np.flatnonzero(np.bincount(owners)).tolist():  # np.unique would import numpy.ma at the start
             if shard not in self.lost:
                 yield shard, owners == shard
 
