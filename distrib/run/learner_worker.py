@@ -3,7 +3,6 @@
 import copy
 import math
 import time
-from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from distrib.learner.scaler import Scaler
 from distrib.model.memory import as_seen
 from distrib.model.snapshot import Snapshot
 from distrib.monitoring.prometheus import Metrics
+from distrib.monitoring.rate import Rate
 from distrib.monitoring.scores import Score
 from distrib.monitoring.status import Status
 from distrib.pending import Link, WorkerLost
@@ -37,8 +37,6 @@ from distrib.settings import Settings
 from distrib.storage.checkpoints import TrainingState
 from distrib.storage.running_totals import RunningTotals
 from distrib.threads import one_thread
-
-_RATE_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ class LearnerWorker:
         backend = choice.make(self._shapes, state, integer_seed(settings.seed, Stream.BATCHES))
         scaler = Scaler(plan.actor.page_format, state.scales, start.ranges, spaces) if len(state.scales) else None
         self._learner = Learner(backend, self._shapes, plan.pace, scaler)
-        self._marks: deque[tuple[float, int, int]] = deque()
+        self._step_rate, self._update_rate = Rate(), Rate()
         host = own_address() if settings.metrics_host in ("0.0.0.0", "::") else settings.metrics_host
         return LearnerInfo(backend.device, choice.name, f"{f'[{host}]' if ':' in host else host}:{self._metrics.port}")
 
@@ -207,11 +205,7 @@ class LearnerWorker:
 
     def _publish(self, gauges: DriverGauges) -> Status:
         schedule, steps, page = self._schedule, self._schedule.steps, self._shapes.page_format.steps
-        counters, history, marks = schedule.latest.counters, schedule.history, self._marks
-        marks.append((now := time.monotonic(), steps, counters.updates))
-        while len(marks) > 2 and now - marks[1][0] > _RATE_SECONDS:
-            marks.popleft()
-        then, steps_then, updates_then = marks[0]
+        counters, history, now = schedule.latest.counters, schedule.history, time.monotonic()
         self._metrics.restarts = gauges.restarts
         self._metrics.status = Status(
             isv=schedule.latest.snapshot.isv,
@@ -223,8 +217,8 @@ class LearnerWorker:
             acting_seconds=history.seconds["acting"],
             transfer_seconds=history.seconds["transfer"],
             learning_seconds=history.seconds["learning"],
-            steps_per_second=(steps - steps_then) / ((now - then) or 1),
-            updates_per_second=(counters.updates - updates_then) / ((now - then) or 1),
+            steps_per_second=self._step_rate.per_second(now, steps),
+            updates_per_second=self._update_rate.per_second(now, counters.updates),
             episode_return=history.episode_return,
             episode_standard_error=history.standard_error,
             mean_episode_length=history.episode_length,
