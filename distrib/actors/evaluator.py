@@ -262,7 +262,7 @@ class Evaluator:
                     playing = wanted.copy()
             rows = np.flatnonzero(wanted)
             actions[rows] = player(stepper.now.inputs[rows], legal[rows])
-            step = stepper.step(actions, wanted if steps_apart else None)
+            step = stepper.step(actions, wanted)
             playing &= ~round_.add(step, playing & wanted)
         return round_.first(count)
 

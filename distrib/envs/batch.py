@@ -69,7 +69,7 @@ class Batch(Protocol):
     def step(self, actions: Any, wanted: Mask | None = None) -> Step:
         """Steps the environments, with actions as a vector environment takes them.
 
-        Those that are not `wanted` may be left as they are, to save time.
+        To save time, those that are not `wanted` may be left as they are, or not show an episode's last observation.
         """
 
     def measures(self, which: Mask) -> Measures:

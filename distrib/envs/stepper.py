@@ -41,8 +41,8 @@ class Stepper:
         self.now = self.led_to = self._sight(step.view, wanted, self.resetting)
         if step.restart is None:
             self.resetting = step.ended if wanted is None else np.where(wanted, step.ended, self.resetting)
-        elif (ended := step.ended).any():
-            self.now = self._sight(step.restart, ended, ended)
+        elif step.restart is not step.view:
+            self.now = self._sight(step.restart, step.ended, step.ended)
         return step
 
     def _sight(self, view: View, moved: Mask | None, begins: Mask) -> Sight:

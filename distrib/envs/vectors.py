@@ -64,12 +64,12 @@ class Vector:
         self.check_resets(rewards, ended)
         if mode in (None, AutoresetMode.NEXT_STEP):
             return Step(view, rewards, terminated, truncated)
-        if not ended.any():
-            return Step(view, rewards, terminated, truncated, restart=view)
-        if self.mode == AutoresetMode.DISABLED:
+        if self.mode == AutoresetMode.DISABLED and ended.any():
             last = self._copied(view)
             restart = self._view(*self._on_host(contract.reset_results(self.reset_some(ended))))
             return Step(last, rewards, terminated, truncated, self._with_masks_kept(restart, last, ended))
+        if not (ended if wanted is None else ended & wanted).any():
+            return Step(view, rewards, terminated, truncated, restart=view)
         return Step(self._last_view(view, ended, truncated & ~terminated), rewards, terminated, truncated, view)
 
     def mode_after(self, info: Mapping[str, Any]) -> AutoresetMode | None:

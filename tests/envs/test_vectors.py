@@ -6,6 +6,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from distrib import DistribError
 from distrib.actors.evaluator import Evaluator
 from distrib.envs.environment import find
+from distrib.envs.vectors import Vector
 from distrib.model.spaces import Spaces
 from tests import toys
 from tests.local_run import LocalRun, evaluated
@@ -62,6 +63,15 @@ def test_an_evaluation_on_a_large_instance_works_only_on_the_copies_that_play(mo
     monkeypatch.setattr(Spaces, "encode", lambda *given: rows.add(len(inputs := encode(*given))) or inputs)
     assert Evaluator(environment).evaluate(policy, 20, 0) == expected
     assert rows == {20}
+
+
+def test_an_evaluation_keeps_no_last_observations_for_copies_that_do_not_play(monkeypatch):
+    policy = LocalRun(toys.Counting, steps=100).advance().policy
+    environment = find(Own(toys.Counting, 300, AutoresetMode.SAME_STEP)).encoded_as(policy._spaces)
+    first_ended, last_view = [], Vector._last_view
+    monkeypatch.setattr(Vector, "_last_view", lambda *given: first_ended.append(given[2][0]) or last_view(*given))
+    assert Evaluator(environment).evaluate(policy, 1, 0).mean_length > 1
+    assert first_ended == [True]
 
 
 class Walk(toys.Constant):
