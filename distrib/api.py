@@ -55,6 +55,7 @@ def train(
     given.check_callback(callback)
     given.check_arguments(env_kwargs, eval_env_kwargs)
     policy = None if init_from is None else policy_in(_source(init_from))
+    session.prepare_for(env, resolved)
     environment = find(env, arguments=env_kwargs)
     if eval_env is None and eval_env_kwargs:
         eval_env, eval_env_kwargs = env, {**(env_kwargs or {}), **eval_env_kwargs}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from distrib.background import in_background
@@ -42,6 +43,11 @@ def cuda_device(is_urgent: bool = False) -> "Device":
         raise NoCuda(f"CuPy cannot be imported ({error}). Install distrib with its cuda12 or cuda13 extra.") from None
     except DistribError as error:
         raise NoCuda(str(error)) from None
+
+
+def import_meanwhile() -> None:
+    """Imports CuPy on another thread. Whatever goes wrong, `cuda_device` meets again."""
+    in_background(import_module, "distrib.learner.cuda.device")
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import errno
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -9,13 +10,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from gymnasium.vector import VectorEnv
+
 from distrib.actors.actor import Actor
 from distrib.cluster import choice
 from distrib.cluster.base import CannotTravel, Cluster
 from distrib.cluster.connection import connected
 from distrib.cluster.in_process import InProcess
-from distrib.envs.environment import Environment
+from distrib.envs.environment import Environment, Given
 from distrib.errors import DistribError, NoCuda
+from distrib.learner import devices
 from distrib.model.policy import Policy
 from distrib.monitoring.display import Display, Reminder, named
 from distrib.monitoring.scores import Scores
@@ -37,6 +41,13 @@ from distrib.storage.summary import Summary
 
 _FIXED_FOR_A_RUN = ("hidden", "atoms", "action_bins", "memory", "page_steps", "seed", "out")
 _IN_PROCESS = "{} So the whole run stays in this process, as with --actors 0."
+
+
+def prepare_for(env: Given, settings: Settings) -> None:
+    """Call this before the environment is tried out, which leaves Python idle for seconds if JAX compiles it."""
+    stays_here = settings.actors == 0 or isinstance(env, VectorEnv)
+    if "jax" in sys.modules and stays_here and settings.device != "cpu":
+        devices.import_meanwhile()
 
 
 def start(

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -8,6 +9,8 @@ import distrib
 from distrib import DistribError
 from distrib.envs.arguments import as_text, parse_arguments, value_of
 from distrib.envs.environment import find
+from distrib.learner import devices
+from distrib.run import session
 from tests import processes
 from tests.api.shop import SHOP, Shop, train
 from tests.toys import Counting
@@ -173,3 +176,22 @@ def test_a_warm_start_that_does_not_fit_is_refused(tmp_path, changes, message):
     with pytest.raises(DistribError, match=message):
         train(SHOP, tmp_path / "warm", init_from=first, **changes)
     assert not (tmp_path / "warm").exists()
+
+
+@pytest.mark.parametrize(
+    ("has_jax", "changes", "is_early"),
+    [
+        (True, {"actors": 0}, True),
+        (False, {"actors": 0}, False),
+        (True, {"actors": 0, "device": "cpu"}, False),
+        (True, {"actors": 2}, False),
+    ],
+)
+def test_cupy_is_imported_early_only_where_jax_compiles_in_the_learners_process(
+    monkeypatch, has_jax, changes, is_early
+):
+    imported = []
+    monkeypatch.setattr(session, "sys", SimpleNamespace(modules={"jax": None} if has_jax else {}))
+    monkeypatch.setattr(devices, "in_background", lambda _, name: imported.append(name))
+    session.prepare_for(Counting, distrib.Settings(**changes))
+    assert imported == ["distrib.learner.cuda.device"] * is_early
