@@ -11,6 +11,14 @@ import numpy as np
 
 DEVICE_TYPES = (2, 13)  # DLPack's numbers for CUDA's own and its managed memory
 
+_download_for_jax: Callable[[Any], Any] | None = None
+
+
+def download_for_jax(download: Callable[[Any], Any]) -> None:
+    """A process that has CuPy offers its copy to the host, which takes a quarter of the time of JAX's own."""
+    global _download_for_jax
+    _download_for_jax = download
+
 
 def share_the_gpu() -> None:
     """Unless told otherwise, JAX takes three quarters of the GPU's memory in each process, and a run has several."""
@@ -47,11 +55,17 @@ def to_host(nested: Any) -> Any:
             return value
         if hasattr(value, "cpu"):  # PyTorch
             return detached(value).cpu().numpy()
+        if _download_for_jax and _is_jax(value) and value.size and value.dtype.kind in "biuf":  # not bfloat16
+            return _download_for_jax(value)
         return value.get() if hasattr(value, "get") else np.asarray(value)  # CuPy, or JAX
 
-    # JAX's copies then travel together, where each would be waited for in turn.
-    mapped(lambda value: hasattr(value, "copy_to_host_async") and value.copy_to_host_async(), nested)
+    if not _download_for_jax:  # JAX's copies then travel together, where each would be waited for in turn
+        mapped(lambda value: _is_jax(value) and value.copy_to_host_async(), nested)
     return mapped(copied, nested)
+
+
+def _is_jax(value: Any) -> bool:
+    return hasattr(value, "copy_to_host_async")
 
 
 @dataclass(frozen=True)
@@ -76,8 +90,8 @@ def library_of(observations: Any) -> Library | None:
         return None
     if hasattr(array, "__array_namespace__"):
         module = array.__array_namespace__()
-        is_jax = module.__name__ == "jax.numpy"  # whose `asarray` takes five times as long
-        upload = importlib.import_module("jax").device_put if is_jax else module.asarray
+        # JAX's `asarray` takes five times as long.
+        upload = importlib.import_module("jax").device_put if _is_jax(array) else module.asarray
         return Library(module, partial(upload, device=array.device))
     if hasattr(array, "cpu"):
         module = importlib.import_module("torch")

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from distrib.background import in_background
+from distrib.envs import arrays
 from distrib.errors import DistribError, NoCuda
 from distrib.learner.backend import Backend, Shapes, State
 from distrib.learner.cpu.update import CpuBackend
@@ -36,13 +37,15 @@ def cpu() -> Choice:
 def cuda_device(is_urgent: bool = False) -> "Device":
     begin_context()
     try:
-        from distrib.learner.cuda.device import Device
+        from distrib.learner.cuda.device import Device, download
 
-        return Device(is_urgent)
+        device = Device(is_urgent)
     except ImportError as error:
         raise NoCuda(f"CuPy cannot be imported ({error}). Install distrib with its cuda12 or cuda13 extra.") from None
     except DistribError as error:
         raise NoCuda(str(error)) from None
+    arrays.download_for_jax(download)
+    return device
 
 
 def import_meanwhile() -> None:

@@ -149,6 +149,14 @@ class Device:
         return lambda: graph.launch(main)
 
 
+def download(array: Any) -> NDArray[Any]:
+    """Copies any library's array, which must not be empty, to pinned memory. That returns to a pool once dropped."""
+    borrowed = cupy.from_dlpack(array)
+    copy = np.ndarray(borrowed.shape, borrowed.dtype, cupy.cuda.alloc_pinned_memory(borrowed.nbytes))
+    borrowed.get(out=copy)
+    return copy
+
+
 def _launch_early(kernel: Any, blocks: int, threads: int, arguments: Sequence[Any], shared: int, stream: Any) -> None:
     """A programmatic dependent launch, which CuPy does not offer."""
     from cuda.bindings import driver
