@@ -99,7 +99,8 @@ class _Settings(BaseSettings):
         None,
         ge=1,
         le=2**48,
-        description="Rows in the replay store; by default a million, or fewer for a short run or little memory",
+        description="Rows in the replay store; by default a million, or up to four million for pictures with a GPU, "
+        "or fewer for a short run or little memory",
     )
     pool_mb: float | None = Field(
         None,

@@ -37,6 +37,7 @@ _LONGEST_ROLLOUT = 8  # pages
 _FRESH_STEPS = 64
 _MOST_DEFAULT_SHARDS = 4
 _DEFAULT_CAPACITY = 1_000_000  # rows
+_MOST_DEFAULT_PICTURES = 4_000_000  # rows; Atari's then fit the pool of a GPU with 80 GB
 _MOST_POOL_ROWS = 2**30  # kernels index rows with 32 bits
 _TREE_BYTES_PER_ROW = 9  # an error, a leaf, and a share of the parents
 _VISIT_BYTES_PER_ROW = 4 * (1 + CELLS_PER_ROW)  # a cell's number and the counts, which 'pool_mb' does not cover
@@ -192,8 +193,7 @@ def make_plan(
         envs -= envs % THREADED_GROUPS
 
     fewest = _fewest_pages(envs)
-    # One-step episodes take two rows a step, and no run takes more.
-    rows = min(_DEFAULT_CAPACITY, 2 * settings.steps, _rows_in_memory(page_format, resources))
+    rows = min(_useful_rows(settings.steps, spaces, wants_gpu), _rows_in_memory(page_format, resources))
     rows = settings.capacity or max(rows, fewest * page * _LONGEST_ROLLOUT)
     if rows < fewest * page:
         raise DistribError(
@@ -223,6 +223,13 @@ def _acts_on_gpu(settings: Settings, stepping: Stepping | None, work: int, in_pr
 def _share(available: float, processes: int) -> float:
     """What each process reserves. It is rounded down to a power of two, so that the shares fill whole CPUs."""
     return min(1, 2 ** math.floor(math.log2(available / processes)))
+
+
+def _useful_rows(steps: int, spaces: Spaces, wants_gpu: bool) -> int:
+    """The default capacity, if memory allows. On pictures, play gets worse once its first rows are overwritten."""
+    if wants_gpu and spaces.image and spaces.image.is_picture and steps > _DEFAULT_CAPACITY:
+        return min(steps, _MOST_DEFAULT_PICTURES)
+    return min(2 * steps, _DEFAULT_CAPACITY)  # one-step episodes take two rows a step, and no run takes more
 
 
 def _rows_in_memory(page_format: PageFormat, resources: Resources) -> int:

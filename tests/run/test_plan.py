@@ -54,6 +54,21 @@ def test_the_default_replay_of_pictures_fits_a_laptop():
     assert 2e9 < plan.striping.capacity * plan.actor.page_format.dtype.itemsize < 4e9
 
 
+@pytest.mark.parametrize(
+    ("env", "gpus", "memory", "rows"),
+    [
+        ("ALE/Pong-v5", 1, 100e9, [200_000, 1_000_000, 2_000_000, 4_000_000]),
+        ("ALE/Pong-v5", 1, 20e9, [200_000, 1_000_000, 2**20, 2**20]),
+        ("ALE/Pong-v5", 0, 100e9, [200_000, 1_000_000, 1_000_000, 1_000_000]),
+        ("CartPole-v1", 1, 100e9, [200_000, 1_000_000, 1_000_000, 1_000_000]),
+    ],
+)
+def test_with_a_gpu_the_default_replay_of_pictures_grows_with_the_run_as_memory_allows(env, gpus, memory, rows):
+    spaces, resources = find(env).spaces, replace(LAPTOP, gpus=gpus, memory=memory, largest_node_memory=memory)
+    plans = [make_plan(Settings(steps=steps), spaces, resources) for steps in (10**5, 10**6, 2 * 10**6, 10**7)]
+    assert [plan.striping.capacity * plan.settings.page_steps for plan in plans] == rows
+
+
 def test_a_longer_run_goes_over_its_rows_fewer_times_unless_told_otherwise():
     ratios = [plan_for(steps=steps).pace.replay_ratio for steps in (10**4, 500_000, 2 * 10**6, 10**9)]
     assert ratios == [16, 16, 8, 4]
