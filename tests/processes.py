@@ -134,6 +134,11 @@ def summary(run):
     return json.loads((run / "summary.json").read_text())
 
 
+def reports_an_error(output):
+    """Only the start of a line counts: Ray prints an "RpcError: " of its own about some workers that are killed."""
+    return any(line.startswith("Error: ") for line in output.splitlines())
+
+
 def addresses_used_by(arguments, folder):
     """Runs a command as on a user's machine, under strace. It must succeed, and leave nothing behind."""
     home, trace = folder / "home", folder / "trace"

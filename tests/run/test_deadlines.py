@@ -11,7 +11,17 @@ import pytest
 
 from distrib.storage import checkpoints
 from tests.marks import soak
-from tests.processes import events, kill, latest, started, summary, wait_for, wait_for_more_steps, workers
+from tests.processes import (
+    events,
+    kill,
+    latest,
+    reports_an_error,
+    started,
+    summary,
+    wait_for,
+    wait_for_more_steps,
+    workers,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -52,8 +62,8 @@ def assert_sound_ending(tmp_path, process):
     run, log = tmp_path / "run", (tmp_path / "log").read_text()
     if "Ray's logs are kept in " in log:
         shutil.rmtree(log.rpartition("Ray's logs are kept in ")[2].strip())
-    assert (summary(run)["outcome"], "Error: " in log) in (("stopped", False), ("failed", True)), log
-    assert process.returncode == ("Error: " in log)
+    assert (summary(run)["outcome"], reports_an_error(log)) in (("stopped", False), ("failed", True)), log
+    assert process.returncode == reports_an_error(log)
     assert "Traceback" not in log, log
     assert next(checkpoints.usable(run / "checkpoints", pytest.fail)).record().steps > 0
 
