@@ -102,8 +102,9 @@ def test_a_killed_raylet_ends_the_run_with_a_message_and_a_summary(tmp_path, tem
         wait_for(lambda: events(run, "checkpoint"))
         next(member for member in members(process) if member.name() == "raylet").kill()
         assert process.wait(200) != 0
-        wait_for(lambda: (run / "summary.json").exists() and not members(process), 30)
-        wait_for(lambda: reports_an_error(log.read_text()), 30)
+        wait_for(
+            lambda: reports_an_error(log.read_text()) and (run / "summary.json").exists() and not members(process), 30
+        )
     assert summary(run)["outcome"] == "failed"
     saved = events(run, "checkpoint")[-1]["steps"]
     assert distrib("resume", run, "--steps", saved + 500, "--actors", 0).returncode == 0
