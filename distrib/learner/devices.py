@@ -37,14 +37,14 @@ def cpu() -> Choice:
 def cuda_device(is_urgent: bool = False) -> "Device":
     begin_context()
     try:
-        from distrib.learner.cuda.device import Device, download
+        from distrib.learner.cuda.device import Device
 
         device = Device(is_urgent)
     except ImportError as error:
         raise NoCuda(f"CuPy cannot be imported ({error}). Install distrib with its cuda12 or cuda13 extra.") from None
     except DistribError as error:
         raise NoCuda(str(error)) from None
-    arrays.download_for_jax(download)
+    arrays.download_for_jax(device.download)
     return device
 
 

@@ -64,6 +64,13 @@ class Device:
     def pinned(self, size: int) -> NDArray[np.uint8]:
         return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
 
+    def download(self, array: Any) -> NDArray[Any]:
+        """Copies any library's array, which must not be empty, to pinned memory, which is pooled once dropped."""
+        borrowed = cupy.from_dlpack(array)
+        copy = np.ndarray(borrowed.shape, borrowed.dtype, self.pinned(borrowed.nbytes))
+        borrowed.get(out=copy)
+        return copy
+
     def compile(self, source: str, options: tuple[str, ...]) -> Callable[[str], Any]:
         """Compiles `source`, and returns a function that gives its kernels by name.
 
@@ -147,14 +154,6 @@ class Device:
         graph = main.end_capture()
         graph.upload(main)
         return lambda: graph.launch(main)
-
-
-def download(array: Any) -> NDArray[Any]:
-    """Copies any library's array, which must not be empty, to pinned memory. That returns to a pool once dropped."""
-    borrowed = cupy.from_dlpack(array)
-    copy = np.ndarray(borrowed.shape, borrowed.dtype, cupy.cuda.alloc_pinned_memory(borrowed.nbytes))
-    borrowed.get(out=copy)
-    return copy
 
 
 def _launch_early(kernel: Any, blocks: int, threads: int, arguments: Sequence[Any], shared: int, stream: Any) -> None:
