@@ -43,12 +43,13 @@ class Tally:
         sums["return_low"] = min(sums["return_low"], float(self._discounted.min()))
         if ended.any():
             sums["episodes"] += int(np.count_nonzero(ended))
-            returns, early = self._returns[ended], self._foreseen(ended)
+            returns = self._returns[ended]
             sums["episode_returns"] += float(returns.sum())
             sums["episode_squares"] += float(returns @ returns)
-            sums["early_returns"] += float(early.sum())
-            sums["early_squares"] += float(early @ early)
-            sums["early_products"] += float(early @ returns)
+            for view, foreseen in ("early", self._early[ended]), ("steady", self._with_steady_income(ended)):
+                sums[f"{view}_returns"] += float(foreseen.sum())
+                sums[f"{view}_squares"] += float(foreseen @ foreseen)
+                sums[f"{view}_products"] += float(foreseen @ returns)
             sums["episode_steps"] += float(self._lengths[ended].sum())
             sums["episode_rewards"] += float(self._rewarded_steps[ended].sum())
             lengths = self._lengths[ended].astype(np.int64)
@@ -57,8 +58,8 @@ class Tally:
             self._returns[ended] = self._lengths[ended] = self._discounted[terminated] = 0
             self._early[ended] = self._early_steps[ended] = self._rewarded_steps[ended] = 0
 
-    def _foreseen(self, ended: Mask) -> Floats:
-        """What these episodes' starts show of their returns: those discounted at half the horizon, and a steady income.
+    def _with_steady_income(self, ended: Mask) -> Floats:
+        """These episodes' early returns, and the part of a steady income that the discount leaves out of those.
 
         A reward that comes at every step, from the start, is no late payment, so it counts in full. Otherwise a walker
         that lunges and falls would look like a short-sighted one, where it is only clumsy.

@@ -185,9 +185,12 @@ class Behaviour:
     closed_trades: float = 0
     gated_steps: float = 0  # each counts by the share of its actions that the gates masked
     episode_squares: float = 0  # the sum of the episodes' squared returns
-    early_returns: float = 0  # what the episodes' starts show of their returns; see actors.Tally
+    early_returns: float = 0  # the episodes' returns, discounted from their starts at half the horizon
     early_squares: float = 0
     early_products: float = 0  # of each one's early return and its whole one
+    steady_returns: float = 0  # the early returns, with a steady income counted in full; see actors.Tally
+    steady_squares: float = 0
+    steady_products: float = 0
     episode_rewards: float = 0  # the episodes' steps whose reward was not 0
 
     def __add__(self, other: Self) -> Self:

@@ -204,6 +204,9 @@ def test_the_fused_launch_follows_numpy_through_a_random_run(device):
             early_returns=0.5,
             early_squares=rng.uniform(1, 2),
             early_products=rng.uniform(-1, 0),
+            steady_returns=0.4,
+            steady_squares=rng.uniform(1, 2),
+            steady_products=rng.uniform(-1, 0),
             episode_rewards=rng.integers(8),
         )
         drive = (

@@ -180,6 +180,19 @@ def test_a_short_rich_episode_beside_a_long_poor_one_is_no_sign_of_a_late_paymen
     assert (values["foresight"], values["is_far_sighted"]) == (pytest.approx(1, abs=1e-3), 0)
 
 
+@pytest.mark.parametrize("sign", [-1, 1], ids=["losing", "winning"])
+def test_a_game_that_lasts_longer_the_closer_it_is_shows_no_late_payment(after, sign):
+    """A point every 60 steps, until one side has 21. In half of the games the other side makes three on the way."""
+    tally, is_close = Tally(16), np.arange(16) < 8
+    lengths = 60 * np.where(is_close, 24, 21)
+    for step in range(lengths.max()):
+        point, steps_into_it = divmod(step, 60)
+        rewards = (steps_into_it == 59) * np.where(is_close & (point in (10, 11, 12)), -sign, sign)
+        tally.step(step < lengths, rewards.astype(float), step == lengths - 1, step == lengths - 1, 0.99)
+    values = after(tally.take())
+    assert (values["foresight"], values["is_far_sighted"]) == (0, 0)
+
+
 def test_the_horizon_stays_long_once_every_episode_invests(after):
     values = after(played([0, -1] * 8, [0, 3] * 8), *[played([-1] * 200, [3] * 200)] * 4, gamma_rate=1)
     assert values["foresight"] == 0

@@ -67,7 +67,7 @@ def _measure_episodes(isv: Values, behaviour: Behaviour) -> None:
     weight = max(1 - (1 - isv[at.episode_length_rate]) ** count, count / isv[at.episodes_seen])
     isv[at.episode_length] = _blended(isv[at.episode_length], behaviour.episode_steps / count, weight)
     isv[at.rewards_per_episode] = _blended(isv[at.rewards_per_episode], behaviour.episode_rewards / count, weight)
-    if not (behaviour.episode_squares <= _LARGEST and behaviour.early_squares <= _LARGEST):
+    if not behaviour.episode_squares + behaviour.early_squares + behaviour.steady_squares <= _LARGEST:
         return
     weight = weight if present(isv[at.episode_return_square]) else 1
 
@@ -79,14 +79,25 @@ def _measure_episodes(isv: Values, behaviour: Behaviour) -> None:
     square = isv[at.episode_return_square] = _blended(
         isv[at.episode_return_square], behaviour.episode_squares / count, weight
     )
-    early_mean = average(at.early_return_mean, behaviour.early_returns)
-    early_square = average(at.early_return_square, behaviour.early_squares)
-    covariance = average(at.early_return_product, behaviour.early_products) - mean * early_mean
-    variety, early_variety = _variety(mean, square), _variety(early_mean, early_square)
-    isv[at.return_variety] = variety
-    is_telling = min(variety, early_variety) > LEAST_VARIETY and isv[at.episodes_seen] >= FEWEST_EPISODES
-    spreads = variety * math.sqrt(square) * early_variety * math.sqrt(max(early_square, 0))
-    isv[at.foresight] = max(-1, min(covariance / spreads, 1)) if is_telling else 0
+    variety = isv[at.return_variety] = _variety(mean, square)
+
+    def correlation(other_mean: float, other_square: float, product: float) -> float:
+        other_variety = _variety(other_mean, other_square)
+        is_telling = min(variety, other_variety) > LEAST_VARIETY and isv[at.episodes_seen] >= FEWEST_EPISODES
+        spreads = variety * math.sqrt(square) * other_variety * math.sqrt(max(other_square, 0))
+        return max(-1, min((product - mean * other_mean) / spreads, 1)) if is_telling else 0
+
+    early = correlation(
+        average(at.early_return_mean, behaviour.early_returns),
+        average(at.early_return_square, behaviour.early_squares),
+        average(at.early_return_product, behaviour.early_products),
+    )
+    steady = correlation(
+        average(at.steady_return_mean, behaviour.steady_returns),
+        average(at.steady_return_square, behaviour.steady_squares),
+        average(at.steady_return_product, behaviour.steady_products),
+    )
+    isv[at.foresight] = max(early, steady)  # each alone gives false alarms: on walkers, and on games to a fixed score
 
 
 def _variety(mean: float, square: float) -> float:

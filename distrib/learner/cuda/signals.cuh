@@ -58,21 +58,30 @@ __device__ __forceinline__ void measure_episodes(float* isv, const Behaviour& be
     float weight = fmaxf(1 - powf(1 - isv[at::episode_length_rate], count), count / seen);
     isv[at::episode_length] = blended(isv[at::episode_length], behaviour.episode_steps / count, weight);
     isv[at::rewards_per_episode] = blended(isv[at::rewards_per_episode], behaviour.episode_rewards / count, weight);
-    if (!(behaviour.episode_squares <= LARGEST && behaviour.early_squares <= LARGEST)) return;
+    if (!(behaviour.episode_squares + behaviour.early_squares + behaviour.steady_squares <= LARGEST)) return;
     if (!present(isv[at::episode_return_square])) weight = 1;
     const auto average = [&](int slot, float total) { return isv[slot] += weight * (total / count - isv[slot]); };
 
     const float mean = average(at::episode_return_mean, behaviour.episode_returns);
     const float square = isv[at::episode_return_square] =
         blended(isv[at::episode_return_square], behaviour.episode_squares / count, weight);
-    const float early_mean = average(at::early_return_mean, behaviour.early_returns);
-    const float early_square = average(at::early_return_square, behaviour.early_squares);
-    const float covariance = average(at::early_return_product, behaviour.early_products) - mean * early_mean;
     const float variety = isv[at::return_variety] = variety_of(mean, square);
-    const float early_variety = variety_of(early_mean, early_square);
-    const bool is_telling = fminf(variety, early_variety) > LEAST_VARIETY && seen >= FEWEST_EPISODES;
-    const float spreads = variety * sqrtf(square) * early_variety * sqrtf(fmaxf(early_square, 0));
-    isv[at::foresight] = is_telling ? clamped(covariance / spreads, -1.f, 1.f) : 0;
+    const auto correlation = [&](float other_mean, float other_square, float product) {
+        const float other_variety = variety_of(other_mean, other_square);
+        const bool is_telling = fminf(variety, other_variety) > LEAST_VARIETY && seen >= FEWEST_EPISODES;
+        const float spreads = variety * sqrtf(square) * other_variety * sqrtf(fmaxf(other_square, 0));
+        return is_telling ? clamped((product - mean * other_mean) / spreads, -1.f, 1.f) : 0;
+    };
+
+    const float early = correlation(
+        average(at::early_return_mean, behaviour.early_returns),
+        average(at::early_return_square, behaviour.early_squares),
+        average(at::early_return_product, behaviour.early_products));
+    const float steady = correlation(
+        average(at::steady_return_mean, behaviour.steady_returns),
+        average(at::steady_return_square, behaviour.steady_squares),
+        average(at::steady_return_product, behaviour.steady_products));
+    isv[at::foresight] = fmaxf(early, steady);
 }
 
 __device__ __forceinline__ void measure_behaviour(float* isv, const Behaviour& behaviour) {

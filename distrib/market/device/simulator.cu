@@ -103,9 +103,12 @@ extern "C" __global__ void trade(
             const double rate = account.equity / account.length;
             const double steady = clamped(0.0, fmin(early_rate, rate), fmax(early_rate, rate));
             const double foreseen = account.early + steady * (account.length - account.early_steps);
-            sums.early_returns += foreseen;
-            sums.early_squares += foreseen * foreseen;
-            sums.early_products += foreseen * account.equity;
+            sums.early_returns += account.early;
+            sums.early_squares += account.early * account.early;
+            sums.early_products += account.early * account.equity;
+            sums.steady_returns += foreseen;
+            sums.steady_squares += foreseen * foreseen;
+            sums.steady_products += foreseen * account.equity;
         }
     } else {
         account = {};
