@@ -2,11 +2,16 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
+
+from distrib.background import in_background
+
+T = TypeVar("T")
 
 _lock, _limit = threading.Lock(), ExitStack()
 _holders = 0
@@ -14,6 +19,17 @@ _holders = 0
 
 def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def with_patient_threads(make: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+    """Calls `make`. On Linux, the threads that it starts never take the core of the thread that wakes them."""
+
+    def made() -> T:
+        with suppress(AttributeError, OSError):  # another system, or a sandbox that forbids it
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # of this thread, and so of those it starts
+        return make(*arguments, **keywords)
+
+    return in_background(made).result()
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from distrib.envs import atari, measures
 from distrib.envs.batch import Batch, Step, View
 from distrib.episodes import Measures
 from distrib.model.argmax import Mask
-from distrib.threads import usable_cpus
+from distrib.threads import usable_cpus, with_patient_threads
 
 _ARGUMENTS = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 _OVERRIDDEN = {"frameskip", "obs_type"}  # by the preprocessing
@@ -35,7 +35,8 @@ class Games:
 
         given = spec.kwargs
         steps_limit = _FRAMES_IN_A_STEP * (spec.max_episode_steps or _NO_LIMIT)
-        self._games: Any = AtariVectorEnv(
+        self._games: Any = with_patient_threads(
+            AtariVectorEnv,
             given["game"],
             count,
             num_threads=min(count, math.ceil(usable_cpus() / 2)),  # several groups step at once

@@ -1,7 +1,10 @@
 """ale-py's own vector against the wrappers that the CPU actors use."""
 
-from contextlib import closing
+import os
+import sys
+from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -65,3 +68,16 @@ def test_games_apart_play_as_they_would_alone_and_rest_when_not_wanted():
 @pytest.mark.parametrize("arguments", [{"mode": 1}, {"obs_type": "ram"}])
 def test_a_game_that_it_cannot_play_keeps_to_the_wrappers(arguments):
     assert find("ALE/Pong-v5", arguments=arguments).stepping == "copies"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the policy is Linux's")
+def test_the_emulators_threads_leave_the_core_to_the_thread_that_wakes_them():
+    own, environment = os.sched_getscheduler(0), find("ALE/Breakout-v5")
+    before = set(Path("/proc/self/task").iterdir())
+    with closing(environment.make_threaded(1)):
+        policies = set()
+        for thread in set(Path("/proc/self/task").iterdir()) - before:
+            with suppress(ProcessLookupError):  # the thread that made the games may be ending
+                policies.add(os.sched_getscheduler(int(thread.name)))
+    assert os.SCHED_BATCH in policies
+    assert os.sched_getscheduler(0) == own
