@@ -64,7 +64,7 @@ def _race(command: Callable[[int, Path], tuple[list[Any], dict[str, str]]], read
     return Race(*seconds, statistics.mean(returns))
 
 
-def emulator_steps_per_s(game: str, envs: int = 64, seconds: float = 5) -> float:
+def emulator_steps_per_s(game: str, envs: int = 128, seconds: float = 5) -> float:
     """ale-py's vector environment on all the CPUs, with random actions and nothing else to do."""
     from ale_py.vector_env import AtariVectorEnv
 

@@ -28,8 +28,8 @@ MOST_ACTORS_PER_CPU = 8
 _LAG_SHARE = {False: 0.02, True: 0.005}  # of the step budget
 _ENVS_FOR_AN_ACTOR = {False: 8, True: 4}  # the fewest that are worth a process
 _FEWEST_ENVS = 16
-# By how they step. 64 Atari games keep 16 cores busy, and each takes a tenth of a second to make.
-_MOST_ENVS_PER_ACTOR = {"copies": 256, "vector": 4096, "threads": 64, "device": 4096, "kernels": 4096}
+# By how they step. It takes 128 Atari games to keep 16 cores busy, and each takes a tenth of a second to make.
+_MOST_ENVS_PER_ACTOR = {"copies": 256, "vector": 4096, "threads": 128, "device": 4096, "kernels": 4096}
 _WORK_FOR_A_GPU = 2**23  # multiplications in an actor's step, from which a trip to the GPU is faster than NumPy
 _UPDATES_FOR_A_CHUNK = {False: 32, True: 512}  # by GPU: enough to hide a chunk's transfer; more only adds lag
 _WEIGHTS_SENT_IN_AN_UPDATE = 8192  # by Ray, in the time of one on a GPU
