@@ -57,6 +57,11 @@ def test_a_vector_on_the_device_holds_as_many_environments_as_the_lag_allows():
     assert vector.longest_rollout == 32
 
 
+@pytest.mark.parametrize(("steps", "games"), [(500_000, 76), (1_000_000, 128), (50_000_000, 128)])
+def test_threaded_games_fill_whole_groups_as_far_as_the_lag_allows(steps, games):
+    assert make_plan(Settings(steps=steps), find("CartPole-v1").spaces, HOST, "threads").actor.envs == games
+
+
 def test_an_id_with_a_vector_of_its_own_is_told_from_one_without():
     assert [find(name).stepping for name in ("CartPole-v1", "Acrobot-v1")] == ["vector", "copies"]
 
