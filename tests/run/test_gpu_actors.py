@@ -15,7 +15,7 @@ from distrib.envs.environment import find
 from distrib.replay.pages import joined
 from distrib.replay.shard import Shard
 from distrib.replay.store import Store
-from distrib.run import plan
+from distrib.run import plan, write_behind
 from distrib.run.guests import Guest
 from distrib.run.learner_worker import DriverGauges, LearnerWorker
 from distrib.run.plan import make_plan
@@ -150,6 +150,26 @@ def test_a_slow_shard_does_not_hold_the_learner_up_and_the_next_learner_gets_a_w
     assert second.learner.filled_pages == 40
     assert second.learner.serials.max() >= start.serials.stop
     assert second.advance(400).status.updates > start.state.counters.updates
+
+
+def test_copying_rests_only_once_the_pool_laps_it_and_a_checkpoint_does_not_wait_for_the_rest(make_run, monkeypatch):
+    is_resting, may_wake = threading.Event(), threading.Event()
+    monkeypatch.setattr(write_behind, "sleep", lambda seconds: is_resting.set() or may_wake.wait(60))
+    run = make_run()
+    (shard,) = run.shards
+    while run.learner.steps < 400:  # two laps of the pool, with the shard brought up to date after each chunk
+        run.advance(run.learner.steps + 1)
+        run.worker.record()
+    assert not is_resting.is_set()
+
+    shard.gate.clear()
+    run.advance(1000)
+    shard.gate.set()
+    assert is_resting.wait(60)
+    run.advance(1100)
+    run.worker.record()
+    np.testing.assert_array_equal(run.stored(), run.pool())
+    may_wake.set()
 
 
 @pytest.mark.parametrize("save_replay", [True, False])
