@@ -178,8 +178,9 @@ def atari() -> Iterator[Row]:
 
 
 def pong() -> Iterator[Row]:
-    seconds = whole_runs.seconds_to_return("ALE/Pong-v5", 2_000_000, 18)
-    yield Row("Seconds to +18 at Pong", seconds, 150, {}, at_most=True)
+    for seed in range(3):
+        seconds = whole_runs.seconds_to_return("ALE/Pong-v5", 2_000_000, 18, seed)
+        yield Row(f"Seconds to +18 at Pong, seed {seed}", seconds, 150, {}, at_most=True)
 
 
 def atari_scores() -> Iterator[Row]:

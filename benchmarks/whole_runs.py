@@ -83,12 +83,13 @@ def atari_rates(game: str, steps: int = 1_000_000) -> Rates:
         return rates_in(Path(out), steps)
 
 
-def seconds_to_return(game: str, steps: int, target: float) -> float:
+def seconds_to_return(game: str, steps: int, target: float, seed: int) -> float:
     """From the command until five greedy episodes, played beside training, reach the target. Infinite if none do."""
     with tempfile.TemporaryDirectory() as out:
         started = time.time()
-        command = "train", game, f"--steps={steps}", "--device=cuda", f"--out={out}", "--set=eval_episodes=5"
-        with subprocess.Popen([sys.executable, "-m", "distrib", *command, "--set=quiet=true"]) as run:
+        command = "train", game, f"--steps={steps}", f"--seed={seed}", "--device=cuda", f"--out={out}"
+        settings = "--set=eval_episodes=5", "--set=quiet=true"
+        with subprocess.Popen([sys.executable, "-m", "distrib", *command, *settings]) as run:
             while run.poll() is None and not _times_of_return(Path(out), target):
                 time.sleep(1)
             run.terminate()
